@@ -1,0 +1,90 @@
+// Reading the Huffman-coded blocks of a baseline JPEG (ITU-T T.81, annexes C and F).
+//
+// This is most of the time that decoding takes. Two things make it faster here than in libjpeg: a
+// block is read with no branch but the one at its end, and a block outside the crop is passed over
+// several symbols at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "libjpeg.h"
+
+namespace raydali {
+
+// The bits of a scan whose stuffed bytes are removed. It reads up to 16 bytes ahead.
+class BitReader {
+ public:
+  BitReader() = default;
+  explicit BitReader(const uint8_t* data) : next_(data) { refill(); }
+
+  // The coming bits, from the top down. At least 56 are valid after a refill.
+  uint64_t bits() const { return bits_; }
+  void drop(unsigned count) { bits_ <<= count, count_ -= count; }
+  bool has_passed(const uint8_t* end) const { return (next_ - end) * 8 > ptrdiff_t{count_}; }
+
+  void refill() {
+    uint64_t word;
+    std::memcpy(&word, next_, sizeof word);
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) word = __builtin_bswap64(word);
+    bits_ |= word >> count_;
+    next_ += (63 - count_) >> 3;
+    count_ |= 56;
+  }
+
+ private:
+  const uint8_t* next_ = nullptr;
+  uint64_t bits_ = 0;
+  unsigned count_ = 0;
+};
+
+class HuffmanTable {
+ public:
+  static constexpr int kIndexBits = 10;
+
+  // A code, and the bits of the coefficient that follow it.
+  struct Symbol {
+    uint8_t length;   // of both; 0 if the code is not known
+    uint8_t advance;  // in the block: the zeros before the coefficient and itself, or 64 to end it
+    uint8_t code_length;
+    uint8_t value_length;
+  };
+
+  // All the symbols whose codes lie within one index.
+  struct Leap {
+    uint8_t length, advance;
+    uint16_t lead;  // the advance before the last of them, or 64 if there is none
+  };
+
+  // `table` must have passed libjpeg's checks. Building is skipped if it is the same as last time.
+  void build(const JHUFF_TBL& table, bool dc);
+
+  static unsigned index(uint64_t bits) { return bits >> (64 - kIndexBits); }
+  Symbol symbol(unsigned index) const { return symbols_[index]; }
+  Leap leap(unsigned index) const { return leaps_[index]; }
+  Symbol long_symbol(uint64_t bits) const;
+
+ private:
+  Symbol symbol_for(int code_length, uint8_t meaning) const;
+  void build_leaps();
+
+  Symbol symbols_[1 << kIndexBits];
+  Leap leaps_[1 << kIndexBits];
+  JHUFF_TBL source_{};
+  bool built_ = false, dc_ = false;
+  int32_t limit_[17], offset_[17];  // by length: the first unused code, and code to meaning
+};
+
+// The tables of a block's component, and the running value of its DC coefficient.
+struct BlockCoding {
+  const HuffmanTable *dc, *ac;
+  uint16_t* prediction;
+};
+
+// Both read `count` blocks, and return false at a code that the tables do not have. `blocks` must
+// be zeroed.
+bool decode_blocks(BitReader& reader, const BlockCoding* codings, int count, JBLOCKROW* blocks);
+bool skip_blocks(BitReader& reader, const BlockCoding* codings, int count);
+
+}  // namespace raydali

@@ -1,0 +1,30 @@
+// Decoding a region of a JPEG with libjpeg-turbo.
+#pragma once
+
+#include <stdexcept>
+
+#include "image.h"
+
+namespace raydali {
+
+// The bytes are bad. `what()` says how.
+struct CorruptImage : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct DecodeOptions {
+  bool adjust_orientation = true, bgr = false, fast_idct = false;
+};
+
+struct Shape {
+  int height = 0, width = 0, channels = 0;
+};
+
+// The upright shape of a JPEG, or zeros for a file that is none or that needs another decoder.
+Shape probe_jpeg(Bytes file, const DecodeOptions& options);
+
+// The `rows` and `columns` of the upright image with 1 or 3 `channels`, exactly as a whole decode
+// gives them. They are valid until this thread's next call.
+Pixels decode_jpeg(Bytes file, const DecodeOptions& options, int channels, Span rows, Span columns);
+
+}  // namespace raydali

@@ -1,0 +1,131 @@
+#include "scan.h"
+
+#include <memory>
+#include <vector>
+
+#include "huffman.h"
+
+// How jpegint.h begins this struct, in every version of libjpeg. Not all systems install that file.
+struct jpeg_entropy_decoder {
+  void (*start_pass)(j_decompress_ptr);
+  boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
+};
+
+namespace raydali {
+namespace {
+
+// The end of the data is checked once for each MCU (the blocks that make up one patch of pixels),
+// so there must be room to overrun by one: 64 symbols a block, of under 4 bytes each.
+constexpr size_t kPadding = D_MAX_BLOCKS_IN_MCU * DCTSIZE2 * 4 + 16;
+
+class Scan {
+ public:
+  bool open(jpeg_decompress_struct& info, Span columns) {
+    const size_t mcus = size_t{info.MCUs_per_row} * info.MCU_rows_in_scan;
+    interval_ = info.restart_interval ? info.restart_interval : mcus;
+    if (!unstuff({info.src->next_input_byte, info.src->bytes_in_buffer})) return false;
+    if (starts_.size() - 1 != (mcus + interval_ - 1) / interval_) return false;
+
+    for (int i = 0; i < info.comps_in_scan; i++) {
+      const jpeg_component_info& component = *info.cur_comp_info[i];
+      dc_[component.dc_tbl_no].build(*info.dc_huff_tbl_ptrs[component.dc_tbl_no], true);
+      ac_[component.ac_tbl_no].build(*info.ac_huff_tbl_ptrs[component.ac_tbl_no], false);
+    }
+    for (int i = 0; i < info.blocks_in_MCU; i++) {
+      const int member = info.MCU_membership[i];
+      const jpeg_component_info& component = *info.cur_comp_info[member];
+      codings_[i] = {&dc_[component.dc_tbl_no], &ac_[component.ac_tbl_no], &predictions_[member]};
+    }
+    const int mcu_width = DCTSIZE * (info.comps_in_scan == 1 ? 1 : info.max_h_samp_factor);
+    wanted_ = {columns.begin / mcu_width, (columns.end + mcu_width - 1) / mcu_width};
+    asked_ = reached_ = interval_end_ = 0;
+    column_ = 0;
+    return true;
+  }
+
+  // libjpeg asks for every MCU in turn: with no `blocks` for the rows that it skips, and with
+  // blocks that it will ignore for the columns outside the region.
+  void read_mcu(jpeg_decompress_struct& info, JBLOCKROW* blocks) {
+    const size_t mcu = asked_++;
+    const int column = column_;
+    column_ = column + 1 == int(info.MCUs_per_row) ? 0 : column + 1;
+    if (!blocks || column < wanted_.begin || column >= wanted_.end) return;
+
+    if (mcu >= interval_end_) restart(mcu / interval_);
+    for (; reached_ <= mcu; reached_++) {
+      const bool known = reached_ < mcu
+                             ? skip_blocks(reader_, codings_, info.blocks_in_MCU)
+                             : decode_blocks(reader_, codings_, info.blocks_in_MCU, blocks);
+      if (reader_.has_passed(end_)) ERREXIT(&info, JWRN_HIT_MARKER);
+      if (!known) ERREXIT(&info, JWRN_HUFF_BAD_CODE);
+    }
+  }
+
+ private:
+  // Copies the scan without its stuffed zeros and its markers, and notes where each restart
+  // interval starts. Returns whether the markers came in order, and the last one ended the image.
+  bool unstuff(Bytes scan) {
+    uint8_t* to = data_.get(scan.size + kPadding);
+    starts_.assign(1, to);
+    const uint8_t *from = scan.data, *const end = scan.data + scan.size;
+    while (const void* found = std::memchr(from, 0xFF, end - from)) {
+      const size_t plain = static_cast<const uint8_t*>(found) - from;
+      std::memcpy(to, from, plain);
+      to += plain, from += plain;
+      while (from != end && *from == 0xFF) from++;
+      if (from == end) break;
+      const uint8_t marker = *from++;
+      if (marker == 0) {
+        *to++ = 0xFF;
+        continue;
+      }
+      const bool restarts = marker == JPEG_RST0 + (starts_.size() - 1) % 8;
+      starts_.push_back(to);
+      if (restarts) continue;
+      std::memset(to, 0, kPadding);
+      return marker == JPEG_EOI;
+    }
+    return false;
+  }
+
+  // An interval does not depend on those before it, so they need not be read at all.
+  void restart(size_t interval) {
+    reader_ = BitReader(starts_[interval]);
+    end_ = starts_[interval + 1];
+    reached_ = interval * interval_;
+    interval_end_ = reached_ + interval_;
+    std::memset(predictions_, 0, sizeof predictions_);
+  }
+
+  HuffmanTable dc_[NUM_HUFF_TBLS], ac_[NUM_HUFF_TBLS];
+  BlockCoding codings_[D_MAX_BLOCKS_IN_MCU];
+  uint16_t predictions_[MAX_COMPS_IN_SCAN];
+  Scratch data_;
+  std::vector<const uint8_t*> starts_;  // of each interval, and then the end of the last
+  BitReader reader_;
+  const uint8_t* end_;
+  Span wanted_;
+  int column_;
+  size_t interval_, interval_end_, asked_, reached_;  // all in MCUs
+};
+
+Scan& this_threads_scan() {
+  thread_local const auto scan = std::make_unique<Scan>();
+  return *scan;
+}
+
+}  // namespace
+
+bool take_over_scan(jpeg_decompress_struct& info, Span columns) {
+  if (jpeg_has_multiple_scans(&info) || info.arith_code) return false;
+  // Lossless JPEGs, which newer versions of libjpeg-turbo read, have no blocks of 64.
+  if (info.Ss != 0 || info.Se != DCTSIZE2 - 1) return false;
+  if (!this_threads_scan().open(info, columns)) return false;
+  info.entropy->decode_mcu = [](j_decompress_ptr info, JBLOCKROW* blocks) -> boolean {
+    this_threads_scan().read_mcu(*info, blocks);
+    return TRUE;
+  };
+  return true;
+}
+
+}  // namespace raydali

@@ -1,0 +1,63 @@
+// Which source pixels each output pixel mixes along one axis, and with what weights.
+#pragma once
+
+#include <vector>
+
+#include "image.h"
+
+namespace raydali {
+
+// Numbered as DALIInterpType.
+enum class Filter : int64_t { kNearest = 0, kLinear = 1, kCubic = 2, kLanczos3 = 3, kGaussian = 5 };
+
+// One axis of a view. `AXIS` in view.py has the same layout, and explains it.
+struct Axis {
+  int64_t low, extent;
+  double origin, scale, widening;
+  Filter filter;
+  int64_t start, step, length;
+};
+
+// Output pixel i mixes `count` source pixels from `first[i]`, by `weights[i * count + k]`. Weights
+// outside the window are moved to its edge, so those that lie past it are zero.
+struct Weights {
+  int count = 0;
+  std::vector<int32_t> first;
+  std::vector<float> weights;
+
+  void compute(const Axis& axis);
+};
+
+// The same in fixed point, where the weights of each output pixel sum to exactly 1 << kBits.
+class Taps {
+ public:
+  static constexpr int kBits = 14;
+  static constexpr int kGroup = 8;  // output pixels whose weights lie side by side
+  struct Pair {
+    int16_t even, odd;
+  };
+
+  int length = 0;
+  int pairs = 0;               // the most that any output pixel uses
+  Span source{};               // the source pixels that are used at all
+  bool picks = false;          // each output pixel is a single source pixel...
+  bool copies = false;         // ...and they follow each other
+  std::vector<int32_t> first;  // counted from `source.begin`, and padded to whole groups
+  std::vector<int32_t> used;   // how many pixels from `first` on have a weight
+
+  void compute(const Axis& axis);
+
+  // The weights of source pixels 2k and 2k + 1 for output pixel i.
+  const Pair& pair(int i, int k) const { return weights_[place(i, k)]; }
+
+ private:
+  size_t place(int i, int k) const {
+    return (size_t(i / kGroup) * pairs + k) * kGroup + i % kGroup;
+  }
+
+  Weights exact_;
+  std::vector<int16_t> rounded_;
+  std::vector<Pair> weights_;
+};
+
+}  // namespace raydali

@@ -1,0 +1,42 @@
+"""The C++ extension, built from `_kernels/csrc`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+INSTRUCTION_SET: str
+MAX_CHANNELS: int
+
+class BadImage(Exception):
+    """Its `args` are the image's place in the batch, and the cause."""
+
+class Workers:
+    def __init__(self, threads: int) -> None: ...
+
+class DecodeOptions:
+    def __init__(
+        self, adjust_orientation: bool = True, bgr: bool = False, fast_idct: bool = False
+    ) -> None: ...
+
+def read_files(workers: Workers, paths: Sequence[bytes]) -> list[NDArray[np.uint8] | int]:
+    """Each file's contents, or the errno of the failure to read it."""
+
+def probe(files: Sequence[NDArray[np.uint8]], options: DecodeOptions) -> list[list[int]]:
+    """Each JPEG's upright height, width and channels; zeros for a file that is left to Pillow."""
+
+def weights(axis: NDArray[np.uint8]) -> tuple[list[int], list[float]]:
+    """For each output pixel of one axis: its first source pixel, and equally many weights."""
+
+def render(
+    workers: Workers,
+    sources: Sequence[NDArray[np.uint8]],
+    axes: NDArray[np.uint8],
+    targets: Sequence[NDArray[Any]],
+    mean: NDArray[np.float32],
+    scale: NDArray[np.float32],
+    options: DecodeOptions,
+    portable: bool = False,
+) -> None:
+    """Draws each source, a JPEG or an HWC image, into its HWC target, of any strides."""
