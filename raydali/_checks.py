@@ -1,0 +1,49 @@
+"""Checks on the arguments that users pass, shared by operators, pipelines and clusters."""
+
+import difflib
+import operator
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+from raydali._version import __version__
+from raydali.errors import PipelineError
+
+T = TypeVar("T")
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int, if it is one of at least `least`."""
+    try:
+        if (number := operator.index(value)) >= least:
+            return number
+    except TypeError:
+        pass
+    raise PipelineError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+
+
+def seed_or_none(name: str, value: Any) -> int | None:
+    """A seed. DALI spells "none" as -1, too."""
+    return None if value is None or value == -1 else whole_number(name, value, least=0)
+
+
+def one_of(name: str, value: Any, options: Iterable[T]) -> T:
+    """The option that equals `value`."""
+    for option in options:
+        if type(value) in (type(option), int) and value == option:
+            return option
+    listed = ", ".join(getattr(option, "name", None) or repr(option) for option in options)
+    raise PipelineError(f"{name} must be one of {listed}, not {getattr(value, 'name', value)!r}.")
+
+
+def refuse_unknown(
+    owner: str, given: Iterable[str], known: Collection[str], site: str = ""
+) -> None:
+    """Raises for the first argument that `owner` lacks, and suggests the nearest that it has."""
+    for name in given:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1)
+            advice = f"Did you mean {nearest[0]!r}?" if nearest else "Remove it."
+            raise PipelineError(
+                f"{owner} has no argument {name!r}{f' ({site})' if site else ''}.\n"
+                f"{advice} This is raydali {__version__}."
+            )

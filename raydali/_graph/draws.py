@@ -1,0 +1,29 @@
+"""The argument that makes an operator random."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali._order import hashing
+
+
+@dataclass(frozen=True)
+class Draws:
+    """One operator's stream of random numbers.
+
+    Operators that draw for the same `purpose` and have the same `seed` get the same numbers, which
+    keeps an image and its mask together. Without a seed, the pipeline's is used, with `key`.
+    """
+
+    purpose: str
+    seed: int | None
+    key: str | tuple[str, int] | None = None
+
+    def uniform(
+        self, seed: int, shard_id: int, epoch: int, positions: NDArray[np.int64], count: int
+    ) -> NDArray[np.float64]:
+        """`count` numbers in [0, 1) for each position."""
+        seed = seed if self.seed is None else self.seed
+        stream = hashing.key("draws", self.purpose, seed, self.key, shard_id, epoch)
+        return hashing.uniform(stream, positions, count)

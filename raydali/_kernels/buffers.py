@@ -1,0 +1,54 @@
+"""Recycled memory for batches. A fresh 40 MB array costs more to page in than to fill."""
+
+import collections
+import math
+import threading
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from raydali._graph.samples import Array
+
+_LEAST_BYTES = 1 << 18  # smaller arrays are cheap
+_MOST_IDLE = 8
+_ALIGNMENT = 64
+
+
+class Buffers:
+    """Hands out arrays, and takes a block back only when nothing refers to any part of it."""
+
+    def __init__(self) -> None:
+        self._idle: collections.deque[NDArray[np.uint8]] = collections.deque(maxlen=_MOST_IDLE)
+        self._lock = threading.Lock()
+
+    def batch(self, shapes: Sequence[tuple[int, ...]], dtype: DTypeLike) -> Array | list[Array]:
+        """Room for samples of these shapes: one array, if they are all the same."""
+        if all(shape == shapes[0] for shape in shapes):
+            return self._empty(len(shapes) * math.prod(shapes[0]), dtype).reshape(
+                len(shapes), *shapes[0]
+            )
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        parts = np.split(self._empty(int(ends[-1]), dtype), ends[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def _empty(self, count: int, dtype: DTypeLike) -> Array:
+        size = count * np.dtype(dtype).itemsize
+        if size < _LEAST_BYTES:
+            return np.empty(count, dtype)
+        block = self._take(size + _ALIGNMENT)
+        # Through a memoryview, so that NumPy makes `lease`, not `block`, the base of every view.
+        lease: Array = np.frombuffer(block.data, dtype, count, -block.ctypes.data % _ALIGNMENT)
+        # This can run at any allocation in any thread, so it must not need the lock.
+        weakref.finalize(lease, self._idle.append, block).atexit = False
+        return lease
+
+    def _take(self, size: int) -> NDArray[np.uint8]:
+        with self._lock:
+            for _ in range(len(self._idle)):
+                block = self._idle.popleft()
+                if size <= block.size <= 2 * size:
+                    return block
+                self._idle.append(block)
+        return np.empty(size + size // 8, np.uint8)  # to fit the next batch too, if sizes vary

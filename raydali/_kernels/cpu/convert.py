@@ -1,0 +1,53 @@
+"""Changing values and their type: normalising and casting."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from raydali._graph.samples import Array, Samples
+from raydali._kernels.cpu.registry import Argument, Context, kernel, require
+from raydali._kernels.cpu.render import render, stored
+from raydali._kernels.cpu.saturate import saturate
+from raydali._kernels.cpu.view import Tone, View
+
+
+@kernel("normalize", fuses=True)
+def normalize(
+    context: Context,
+    images: Samples | View,
+    *,
+    mean: Argument,
+    std: Argument,
+    scale: float,
+    shift: float,
+    dtype: str,
+    layout: str,
+    pad_channels: bool,
+) -> View:
+    view = View.of(images)
+    if view.tone:
+        view = View.of(render(view, context.cpu))
+    means, spreads = context.rows("mean", mean), context.rows("std", std)
+    for name, count in (("mean", means.shape[1]), ("std", spreads.shape[1])):
+        require(
+            (view.channels == count) | (count == 1),
+            f"{name} has {count} values, and needs one, or one for each of the image's channels",
+        )
+    require(spreads != 0, "std must not be 0")
+    # scale * (x - mean) / std + shift, as one subtraction and one multiplication.
+    factors: Array = np.float32(scale) / spreads
+    tone = Tone(means - np.float32(shift) / factors, factors, np.dtype(dtype), pad_channels)
+    return replace(view, tone=tone, layout=layout or view.layout)
+
+
+@kernel("cast", fuses=True)
+def cast(context: Context, values: Samples | View, *, dtype: str) -> Samples | View:
+    if isinstance(values, View) and not values.tone and values.sources[0].dtype == np.uint8:
+        zeros = np.zeros((len(context), 1), np.float32)
+        tone = None if dtype == "uint8" else Tone(zeros, zeros + 1, np.dtype(dtype))
+        return replace(values, tone=tone)
+    samples = stored(values, context.cpu)
+    if isinstance(samples.data, Sequence):
+        return replace(samples, data=[saturate(sample, np.dtype(dtype)) for sample in samples])
+    return replace(samples, data=saturate(samples.data, np.dtype(dtype)))

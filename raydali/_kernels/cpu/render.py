@@ -1,0 +1,86 @@
+"""Turning a view into pixels: natively for 8-bit images, and with NumPy for all others."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali import _native
+from raydali._graph.samples import Array, BadBytes, Samples
+from raydali._kernels.cpu.backend import Cpu
+from raydali._kernels.cpu.saturate import saturate
+from raydali._kernels.cpu.view import View, as_hwc
+
+
+def stored(value: Samples | View, cpu: Cpu) -> Samples:
+    """`value` as arrays."""
+    return render(value, cpu) if isinstance(value, View) else value
+
+
+def render(view: View, cpu: Cpu) -> Samples:
+    tone, source_type = view.tone, view.sources[0].dtype
+    dtype = tone.dtype if tone else source_type
+    channels = view.channels.tolist()
+    padded = (
+        [1 << (c - 1).bit_length() for c in channels] if tone and tone.pad_channels else channels
+    )
+    order = ["HWC".index(axis) for axis in view.layout]
+    shapes = np.column_stack([view.size, padded])[:, order].tolist()
+    result = Samples(cpu.buffers.batch([tuple(shape) for shape in shapes], dtype), view.layout)
+
+    targets = [as_hwc(image, view.layout) for image in result]
+    if padded != channels:
+        for target, used in zip(targets, channels, strict=True):
+            target[..., used:] = 0
+        targets = [target[..., :used] for target, used in zip(targets, channels, strict=True)]
+
+    if source_type != np.uint8 or max(channels) > _native.MAX_CHANNELS:
+        cpu.each(lambda i: _finish(view, i, _resample(view, i), targets[i]), range(len(targets)))
+    elif tone is None or dtype in (np.float32, np.float16):
+        _render_natively(view, targets, cpu)
+    else:
+        pixels = [np.empty(target.shape, np.uint8) for target in targets]
+        _render_natively(view, pixels, cpu)
+        cpu.each(lambda i: _finish(view, i, pixels[i], targets[i]), range(len(targets)))
+    return result
+
+
+def _render_natively(view: View, targets: list[Array], cpu: Cpu) -> None:
+    factors = np.zeros((2, len(targets), _native.MAX_CHANNELS), np.float32)
+    if view.tone:
+        for table, given in zip(factors, (view.tone.mean, view.tone.scale), strict=True):
+            table[:, : None if given.shape[1] == 1 else given.shape[1]] = given
+    sources = [np.ascontiguousarray(source) for source in view.sources]
+    try:
+        _native.render(
+            cpu.workers, sources, _bytes(view.axes), targets, factors[0], factors[1], view.options
+        )
+    except _native.BadImage as bad:
+        raise BadBytes(*bad.args) from None
+
+
+def _resample(view: View, sample: int) -> Array:
+    image = source = view.sources[sample]
+    for number, axis in enumerate(view.axes[sample]):
+        first, flat = _native.weights(_bytes(view.axes[sample, number : number + 1]))
+        weights = np.array(flat, np.float32).reshape(len(first), -1)
+        last = axis["low"] + axis["extent"] - 1
+        taps = [np.minimum(np.add(first, k), last) for k in range(weights.shape[1])]
+        if len(taps) == 1:
+            image = image.take(taps[0], number)
+        else:
+            spread = weights.T.reshape(len(taps), -1, *[1] * (2 - number))
+            parts = (image.take(tap, number) * w for tap, w in zip(taps, spread, strict=True))
+            image = functools.reduce(np.add, parts)
+    return saturate(image, source.dtype)
+
+
+def _finish(view: View, sample: int, pixels: Array, target: Array) -> None:
+    if tone := view.tone:
+        pixels = (pixels.astype(np.float32) - tone.mean[sample]) * tone.scale[sample]
+    target[...] = saturate(pixels, target.dtype)
+
+
+def _bytes(axes: NDArray[Any]) -> NDArray[np.uint8]:
+    return axes.reshape(-1).view(np.uint8)

@@ -1,0 +1,30 @@
+"""The one rule for converting numbers to another type."""
+
+from typing import Any
+
+import numpy as np
+
+from raydali._graph.samples import Array
+
+
+def round_half_away(values: Array) -> Array:
+    """To the nearest whole number, with halves away from zero as in DALI, not to even."""
+    whole = np.trunc(values)
+    rounded: Array = whole + np.copysign(np.abs(values - whole) >= 0.5, values)
+    return rounded
+
+
+def saturate(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`values` as `dtype`, rounded and clamped to its range. As an integer, NaN is 0."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
+            return values.astype(dtype, copy=False)
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        if values.dtype.kind in "iu":
+            own = np.iinfo(values.dtype)
+            bounds = np.array([max(least, own.min), min(most, own.max)], values.dtype)
+            return np.asarray(np.clip(values, *bounds), dtype)
+        rounded = np.nan_to_num(round_half_away(values.astype(np.float64)))
+        # The largest 64-bit integers have no float, so clamping to them would overflow.
+        clamped = np.asarray(np.clip(rounded, least, most)).astype(dtype)
+        return np.where(rounded >= float(most), dtype.type(most), clamped)

@@ -1,0 +1,127 @@
+"""Images that are described, and not yet computed. This is how operators are fused.
+
+Decoding, cropping, resizing, flipping and normalising only change the description. It is rendered
+once, by one kernel, which decodes just the pixels that the result needs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali._graph.samples import Array, SampleError, Samples
+from raydali._native import DecodeOptions
+from raydali.types import INTERP_NN
+
+MAX_PIXELS = 1 << 28
+
+# One axis of one image, laid out as `Axis` in taps.h.
+AXIS = np.dtype(
+    [
+        # The window of the source that can be seen. Its edges are repeated outwards.
+        ("low", "i8"),
+        ("extent", "i8"),
+        # Pixel p of the resized window is centred on `origin + (p + 0.5) * scale`, and made with
+        # `filter`, which antialiasing stretches by `widening`.
+        ("origin", "f8"),
+        ("scale", "f8"),
+        ("widening", "f8"),
+        ("filter", "i8"),
+        # Of those pixels the result has `length`, from `start`, in steps of 1 or -1.
+        ("start", "i8"),
+        ("step", "i8"),
+        ("length", "i8"),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Tone:
+    """The conversion `(pixel - mean) * scale` to `dtype`, with a row of factors per sample."""
+
+    mean: Array
+    scale: Array
+    dtype: np.dtype[Any]
+    pad_channels: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    """A batch of images, each a recipe for drawing it from its source."""
+
+    sources: Sequence[Array]  # HWC images, or the bytes of JPEGs
+    channels: NDArray[np.int64]
+    axes: Array  # an AXIS for each sample's rows and columns
+    layout: str = "HWC"
+    options: DecodeOptions = field(default_factory=DecodeOptions)
+    resampled: bool = False
+    tone: Tone | None = None
+
+    @classmethod
+    def whole(cls, sources: Sequence[Array], shapes: NDArray[np.int64], **fields: Any) -> "View":
+        """The sources as they are, given the height, width and channels of each."""
+        axes = np.zeros((len(sources), 2), AXIS)
+        axes["extent"] = axes["length"] = shapes[:, :2]
+        axes["scale"] = axes["widening"] = axes["step"] = 1
+        axes["filter"] = INTERP_NN
+        return cls(sources, shapes[:, 2], axes, **fields)
+
+    @classmethod
+    def of(cls, images: "Samples | View") -> "View":
+        if isinstance(images, View):
+            return images
+        layout = images.layout or "HWC"[: images[0].ndim]
+        for sample, image in enumerate(images):
+            if image.ndim not in (2, 3) or image.size == 0:
+                raise SampleError(
+                    sample, f"its input has shape {image.shape}, which is no image. Decode it first"
+                )
+        sources = [as_hwc(image, layout) for image in images]
+        return cls.whole(sources, np.array([source.shape for source in sources]), layout=layout)
+
+    @property
+    def size(self) -> NDArray[np.int64]:
+        """The height and width of each image."""
+        return self.axes["length"]
+
+    @property
+    def is_window(self) -> bool:
+        """Whether nothing but cropping has been done."""
+        return not self.resampled and self.tone is None and bool((self.axes["step"] == 1).all())
+
+    def cropped(self, corner: Array, size: Array) -> "View":
+        return self._with(start=self.axes["start"] + self.axes["step"] * corner, length=size)
+
+    def flipped(self, flip: NDArray[np.bool_]) -> "View":
+        start, step = self.axes["start"], self.axes["step"]
+        last = start + step * (self.size - 1)
+        return self._with(start=np.where(flip, last, start), step=np.where(flip, -step, step))
+
+    def resized(self, begin: Array, end: Array, size: Array, filters: Array, widen: bool) -> "View":
+        """The region from `begin` to `end` of a window, resampled to `size`."""
+        assert self.is_window
+        scale = (end - begin).astype(np.float32) / size.astype(np.float32)  # as DALI rounds it
+        view = self._with(
+            low=self.axes["low"] + self.axes["start"],
+            extent=self.size,
+            origin=begin,
+            scale=scale,
+            widening=np.maximum(np.abs(scale), 1) if widen else 1,
+            filter=filters,
+            start=0,
+            length=size,
+        )
+        return replace(view, resampled=True)
+
+    def _with(self, **values: Any) -> "View":
+        axes = self.axes.copy()
+        for name, value in values.items():
+            axes[name] = value
+        return replace(self, axes=axes)
+
+
+def as_hwc(image: Array, layout: str) -> Array:
+    """The same memory, indexed by row, column and channel."""
+    return image[..., None] if layout == "HW" else image.transpose([layout.index(a) for a in "HWC"])

@@ -1,0 +1,151 @@
+"""The checkpoint format, and the rules for what a checkpoint may resume."""
+
+import json
+import operator
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from raydali._order.steps import Place
+from raydali._version import __version__
+from raydali.errors import CheckpointMismatchError
+
+VERSION = 1
+MOST_BYTES = 1 << 16
+_NOT_STRICT = "or pass strict=False to start its next epoch on the new one."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A place in training, and what it is a place in.
+
+    It is stored as a flat dictionary of integers, which every checkpointing library can hold.
+    """
+
+    seed: int
+    epoch: int
+    cursor: int
+    samples: int  # in the first reader's dataset
+    epoch_size: int  # positions
+    shard_id: int
+    num_shards: int
+    # Fingerprints. None holds a root path, so a dataset can move.
+    files: int
+    shuffle: int
+    transforms: int
+
+    @property
+    def place(self) -> Place:
+        return Place(self.epoch, self.cursor)
+
+    def at(self, place: Place) -> "Checkpoint":
+        return replace(self, epoch=place.epoch, cursor=place.cursor)
+
+    def to_dict(self) -> dict[str, int]:
+        return {"version": VERSION, **vars(self)}
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.to_dict()).encode()
+
+    @classmethod
+    def parse(cls, state: object) -> "Checkpoint":
+        """The checkpoint in a dictionary, or in its JSON text."""
+        if isinstance(state, bytes | str):
+            state = _from_json(state)
+        check_version(state)
+        checkpoint = cls(**{field.name: _number(state, field.name) for field in fields(cls)})
+        if 0 < checkpoint.epoch_size <= checkpoint.cursor:
+            raise not_a_checkpoint("its cursor lies past the end of the epoch")
+        return checkpoint
+
+    def resume(self, saved: "Checkpoint", *, any_seed: bool, strict: bool) -> "Checkpoint":
+        """This checkpoint, moved to where `saved` left off.
+
+        `any_seed` says that the user chose no seed, and so the saved one takes over.
+        """
+        resumed = replace(self, seed=saved.seed) if any_seed else self
+        if difference := resumed._order_difference(saved):
+            if strict:
+                raise CheckpointMismatchError(difference)
+            return resumed.at(Place(saved.epoch + (saved.cursor > 0), 0))
+        if saved.transforms != self.transforms:
+            warnings.warn(
+                "The pipeline's operators have changed since the checkpoint was made. "
+                "The samples resume in order, but are transformed in the new way.",
+                stacklevel=3,
+            )
+        return resumed.at(saved.place)
+
+    def _order_difference(self, saved: "Checkpoint") -> str | None:
+        if (saved.shard_id, saved.num_shards) != (self.shard_id, self.num_shards):
+            return (
+                f"The checkpoint belongs to shard_id={saved.shard_id} of num_shards="
+                f"{saved.num_shards}, and this reader is {self.shard_id} of {self.num_shards}.\n"
+                "Give each rank its own checkpoint. To be free to change the number of ranks, use "
+                "pipe.shard(rank, world_size) in place of the reader's shard_id and num_shards."
+            )
+        if saved.samples != self.samples:
+            return (
+                f"The checkpoint was made on {saved.samples:,} samples, and this dataset has "
+                f"{self.samples:,}.\nRestore the dataset, {_NOT_STRICT}"
+            )
+        if saved.files != self.files:
+            return (
+                "The checkpoint was made on another file list: as many samples, but other names, "
+                f"labels or sequence.\nRestore the dataset, {_NOT_STRICT}"
+            )
+        if saved.epoch_size != self.epoch_size:
+            return (
+                f"The checkpoint was made with epochs of {saved.epoch_size:,} samples, and these "
+                f"have {self.epoch_size:,}.\nRestore the iterator's size, {_NOT_STRICT}"
+            )
+        if saved.shuffle != self.shuffle:
+            return (
+                "The checkpoint was made with another shuffle: the reader's random_shuffle, seed, "
+                f"shuffle_after_epoch or stick_to_shard differs.\nRestore that order, {_NOT_STRICT}"
+            )
+        if saved.seed != self.seed:
+            return (
+                f"The checkpoint was made with seed={saved.seed}, and this pipeline has "
+                f"seed={self.seed}, which is another shuffle.\nRestore the seed, {_NOT_STRICT}"
+            )
+        return None
+
+
+def check_version(state: object) -> None:
+    """Raises unless `state` is a dictionary in a format that this release reads."""
+    if (version := _number(state, "version")) > VERSION:
+        raise CheckpointMismatchError(
+            f"The checkpoint has format version {version}, and raydali {__version__} reads up to "
+            f"version {VERSION}.\nUpgrade raydali."
+        )
+
+
+def not_a_checkpoint(cause: str) -> CheckpointMismatchError:
+    return CheckpointMismatchError(
+        f"This is not a whole raydali checkpoint: {cause}.\n"
+        "Pass what state_dict() returned, unchanged, or go back to an earlier checkpoint."
+    )
+
+
+def _from_json(text: bytes | str) -> object:
+    if len(text) > MOST_BYTES:
+        raise not_a_checkpoint(f"it is larger than {MOST_BYTES:,} bytes")
+    try:
+        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except (ValueError, RecursionError):
+        raise not_a_checkpoint("it is cut short, or is not JSON") from None
+
+
+def _number(state: Any, name: str) -> int:
+    if not isinstance(state, Mapping):
+        raise not_a_checkpoint(f"it is a {type(state).__name__}, not a dictionary")
+    if name not in state:
+        raise not_a_checkpoint(f"it has no {name!r}")
+    try:  # checkpointing libraries may give back their own kind of integer
+        if 0 <= (number := operator.index(state[name])) < 2**64:
+            return number
+    except TypeError:
+        pass
+    raise not_a_checkpoint(f"its {name!r} is {state[name]!r:.40}, not a whole number in range")

@@ -1,0 +1,1 @@
+"""Running a graph: plans, the executor seam, and prefetching."""

@@ -1,0 +1,50 @@
+"""The seam between a shard and whatever makes its batches, and the executor for this process."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+from raydali._kernels.cpu import Cpu
+from raydali._order.checkpoint import Checkpoint
+from raydali._runtime.plan import Plan, Request, Result
+
+# While one batch is in the native kernels, another can be in Python, so the workers never wait.
+OVERLAP = 2
+
+
+class Executor(Protocol):
+    @property
+    def capacity(self) -> int:
+        """How many requests in flight keep it busy."""
+
+    def submit(self, request: Request) -> Future[Result]: ...
+
+    def wait(self, future: Future[Result]) -> Result:
+        """The result of a request that training now needs. Any time limit starts here."""
+
+    def note(self, state: Checkpoint, *, jumped: bool) -> None:
+        """Tells it what training has consumed, and whether that came by a jump, not a step."""
+
+    def close(self) -> None: ...
+
+
+class LocalExecutor:
+    """Runs a plan on threads of this process."""
+
+    capacity = OVERLAP
+
+    def __init__(self, plan: Plan, threads: int) -> None:
+        self._plan = plan
+        self._cpu = Cpu(threads)
+        self._batches = ThreadPoolExecutor(OVERLAP, "raydali-batch")
+
+    def submit(self, request: Request) -> Future[Result]:
+        return self._batches.submit(self._plan.run, request, self._cpu)
+
+    def wait(self, future: Future[Result]) -> Result:
+        return future.result()
+
+    def note(self, state: Checkpoint, *, jumped: bool) -> None:
+        """Nobody collects the state of a shard that runs here."""
+
+    def close(self) -> None:
+        self._batches.shutdown(wait=False, cancel_futures=True)

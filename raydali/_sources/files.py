@@ -1,0 +1,82 @@
+"""A dataset with one local file for each sample."""
+
+import errno
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali import _native
+from raydali._graph.samples import Samples
+from raydali._order.hashing import fingerprint
+from raydali.errors import DatasetError
+
+# Failures that a network filesystem or a busy machine gets over, and the pauses before each retry.
+_PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE}
+_PAUSES_S = (0.05, 0.5, 2.0)
+
+
+@dataclass(frozen=True)
+class Files:
+    """Labelled files. The names are packed in arrays, which the loaders on a node share."""
+
+    root: bytes
+    names: NDArray[np.uint8]
+    ends: NDArray[np.int64]
+    labels: NDArray[np.int32]
+    fingerprint: int
+
+    @classmethod
+    def pack(cls, root: str, paths: Sequence[str], labels: Sequence[int]) -> "Files":
+        """The files at `paths`, which are absolute or start from `root`."""
+        base = os.fsencode(os.path.join(os.path.abspath(root), ""))
+        full = [path if path.startswith(b"/") else base + path for path in map(os.fsencode, paths)]
+        # Only what lies below the files' common folder counts, so that the dataset can move.
+        first, last = min(full), max(full)  # what these two share, all do
+        cut = first.rfind(b"/") + 1
+        while not last.startswith(first[:cut]):
+            cut = first.rfind(b"/", 0, cut - 1) + 1
+        names = b"".join(path[cut:] for path in full)
+        ends = np.cumsum([0, *(len(path) - cut for path in full)], dtype="<i8")
+        numbers = np.array(labels, "<i4")
+        digest = hashlib.sha256(names + ends.tobytes() + numbers.tobytes()).hexdigest()
+        return cls(
+            full[0][:cut], np.frombuffer(names, np.uint8), ends, numbers, fingerprint(digest)
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def describe(self, index: int) -> str:
+        return os.fsdecode(self._path(index))
+
+    def read(self, indices: NDArray[np.int64], readers: _native.Workers) -> tuple[Samples, Samples]:
+        paths = [self._path(index) for index in indices.tolist()]
+        found = _native.read_files(readers, paths)
+        contents = [_insist(path, got, readers) for path, got in zip(paths, found, strict=True)]
+        return Samples(contents), Samples(self.labels[indices, None])
+
+    def _path(self, index: int) -> bytes:
+        return self.root + self.names[self.ends[index] : self.ends[index + 1]].tobytes()
+
+
+def _insist(
+    path: bytes, outcome: NDArray[np.uint8] | int, readers: _native.Workers
+) -> NDArray[np.uint8]:
+    """A file's contents, given the outcome of the first try to read it."""
+    for pause in _PAUSES_S:
+        if not isinstance(outcome, int) or outcome not in _PASSING:
+            break
+        time.sleep(pause)
+        (outcome,) = _native.read_files(readers, [path])
+    if isinstance(outcome, int):
+        raise DatasetError(
+            f"{os.fsdecode(path)} cannot be read on {os.uname().nodename}: "
+            f"{os.strerror(outcome)}.\n"
+            "Every listed file must be readable at that path wherever the pipeline runs."
+        )
+    return outcome

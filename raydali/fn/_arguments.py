@@ -1,0 +1,82 @@
+"""Turning the arguments of operators into the few plain forms that kernels take."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali._checks import one_of, seed_or_none, whole_number
+from raydali._graph.draws import Draws
+from raydali._graph.node import DataNode
+from raydali.errors import PipelineError
+from raydali.types import DALIDataType, to_numpy_type
+
+Numbers: TypeAlias = float | Sequence[float] | NDArray[Any]
+PerSample: TypeAlias = Numbers | DataNode
+
+
+def numbers(name: str, value: object, counts: Collection[int] = ()) -> tuple[float, ...]:
+    """A number or a list of them, as a tuple. If `counts` are given, its length must be one."""
+    if isinstance(value, DataNode):
+        raise PipelineError(f"{name} must be the same for all samples, not an operator's result.")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise PipelineError(f"{name} must hold finite numbers, not {value!r:.80}.")
+    if array.size == 0 or (counts and array.size not in counts):
+        wanted = " or ".join(map(str, counts)) or "1 or more"
+        raise PipelineError(f"{name} must have {wanted} values, not {array.size}.")
+    return tuple(array.astype(float).ravel().tolist())
+
+
+def per_sample(
+    name: str, value: object, counts: Collection[int] = (1,)
+) -> tuple[float, ...] | DataNode:
+    """As `numbers`, or another operator's result."""
+    return value if isinstance(value, DataNode) else numbers(name, value, counts)
+
+
+def optional_pair(name: str, value: object) -> tuple[float, ...] | DataNode | None:
+    """None, or per sample a height and a width, for which one number can stand."""
+    return None if value is None else per_sample(name, value, (1, 2))
+
+
+def switch(name: str, value: object) -> bool:
+    """A yes or no. A string such as "False" would count as yes, and so is refused."""
+    if isinstance(value, int | np.integer | np.bool_):
+        return bool(value)
+    raise PipelineError(f"{name} must be True or False, not {value!r:.80}.")
+
+
+def numpy_type(value: object, allowed: Iterable[DALIDataType] = DALIDataType) -> str:
+    """NumPy's name for the argument `dtype`."""
+    return np.dtype(to_numpy_type(one_of("dtype", value, allowed))).name
+
+
+def at_most_one(**arguments: object) -> None:
+    """Refuses arguments that exclude each other."""
+    if len(given := [name for name, value in arguments.items() if value is not None]) > 1:
+        raise PipelineError(f"{given[0]} and {given[1]} exclude each other. Give one of them.")
+
+
+def draws(purpose: str, seed: object) -> Draws:
+    return Draws(purpose, seed_or_none("seed", seed))
+
+
+def random_window(area: object, aspect: object, attempts: object, seed: object) -> dict[str, Any]:
+    """The arguments of the operators that crop at random."""
+    ranges = {"area": area, "aspect_ratio": aspect}
+    for name, value in ranges.items():
+        given = numbers(f"random_{name}", value, (1, 2))
+        if not 0 < given[0] <= given[-1]:
+            raise PipelineError(f"random_{name} must be a range above 0, not {list(given)}.")
+        ranges[name] = given[0], given[-1]
+    return {
+        "area": ranges["area"],
+        "aspect": ranges["aspect_ratio"],
+        "attempts": whole_number("num_attempts", attempts),
+        "draws": draws("crop", seed),
+    }

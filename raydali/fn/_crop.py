@@ -1,0 +1,172 @@
+"""Operators that crop and flip images."""
+
+from typing import Any
+
+from raydali import types
+from raydali._checks import one_of
+from raydali._graph.node import DataNode
+from raydali.errors import PipelineError
+from raydali.fn._arguments import (
+    Numbers,
+    PerSample,
+    at_most_one,
+    numbers,
+    numpy_type,
+    optional_pair,
+    per_sample,
+    switch,
+)
+from raydali.fn._operator import NO_VOLUMES, node, operator
+
+_REFUSED = {
+    "crop_d": NO_VOLUMES,
+    "crop_pos_z": NO_VOLUMES,
+    "image_type": "DALI has dropped it, as it has no effect. Remove it",
+    "output_dtype": "DALI has renamed it to dtype",
+}
+_POLICIES = ("error", "pad", "constant", "trim_to_shape")
+_LAYOUTS = ("CHW", "HWC", "")
+
+
+@operator("flip", refused={"depthwise": NO_VOLUMES})
+def flip(
+    images: DataNode,
+    /,
+    *,
+    horizontal: PerSample = 1,
+    vertical: PerSample = 0,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Flips images, left to right if `horizontal` and upside down if `vertical`, per sample."""
+    return node(
+        "flip",
+        images,
+        horizontal=per_sample("horizontal", horizontal),
+        vertical=per_sample("vertical", vertical),
+    )
+
+
+@operator("crop", refused=_REFUSED)
+def crop(
+    images: DataNode,
+    /,
+    *,
+    crop: PerSample | None = None,
+    crop_h: PerSample | None = None,
+    crop_w: PerSample | None = None,
+    crop_pos_x: PerSample = 0.5,
+    crop_pos_y: PerSample = 0.5,
+    rounding: str = "round",
+    out_of_bounds_policy: str = "error",
+    fill_values: Numbers = 0.0,
+    dtype: types.DALIDataType | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Cuts a window out of each image.
+
+    Args:
+        crop: The window's height and width, per sample; or give `crop_h` and `crop_w`.
+        crop_pos_x: Where it lies, per sample, from 0 (left) to 1 (right).
+        crop_pos_y: Where it lies, per sample, from 0 (top) to 1 (bottom).
+        rounding: How its corner becomes whole: "round" or "truncate".
+        out_of_bounds_policy: For a window larger than the image: "error", "trim_to_shape", or
+            "pad" (also called "constant").
+        fill_values: The padding, as one value or one for each channel.
+        dtype: The type of the result. The default is the input's.
+    """
+    window = _window(
+        crop, crop_h, crop_w, crop_pos_x, crop_pos_y, rounding, out_of_bounds_policy, fill_values
+    )
+    if dtype is not None:
+        images = node("cast", images, dtype=numpy_type(dtype))
+    return node("crop", images, **window)
+
+
+@operator("crop_mirror_normalize", refused=_REFUSED)
+def crop_mirror_normalize(
+    images: DataNode,
+    /,
+    *,
+    crop: PerSample | None = None,
+    crop_h: PerSample | None = None,
+    crop_w: PerSample | None = None,
+    crop_pos_x: PerSample = 0.5,
+    crop_pos_y: PerSample = 0.5,
+    rounding: str = "round",
+    out_of_bounds_policy: str = "error",
+    fill_values: Numbers = 0.0,
+    mirror: PerSample = 0,
+    mean: PerSample = 0.0,
+    std: PerSample = 1.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    dtype: types.DALIDataType = types.FLOAT,
+    output_layout: str = "CHW",
+    pad_output: bool = False,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Crops as `fn.crop` does, mirrors, and computes `scale * (image - mean) / std + shift`.
+
+    Args:
+        fill_values: The padding of a crop, which is not normalised.
+        mirror: Whether to flip left to right, per sample.
+        mean: One value or one for each channel, per sample.
+        std: One value or one for each channel, per sample.
+        dtype: `FLOAT`, `FLOAT16`, `INT8` or `UINT8`.
+        output_layout: "CHW" or "HWC", or "" for the input's.
+        pad_output: Add channels of zeros, up to a power of two.
+    """
+    window = _window(
+        crop, crop_h, crop_w, crop_pos_x, crop_pos_y, rounding, out_of_bounds_policy, fill_values
+    )
+    tone = {
+        "mean": per_sample("mean", mean, ()),
+        "std": per_sample("std", std, ()),
+        "scale": numbers("scale", scale, (1,))[0],
+        "shift": numbers("shift", shift, (1,))[0],
+        "dtype": numpy_type(dtype, [types.FLOAT, types.FLOAT16, types.INT8, types.UINT8]),
+        "layout": one_of("output_layout", output_layout, _LAYOUTS),
+        "pad_channels": switch("pad_output", pad_output),
+    }
+    if tone["scale"] == 0 or (isinstance(tone["std"], tuple) and 0 in tone["std"]):
+        raise PipelineError("scale and std must not be 0.")
+    steps = [
+        ("crop", window),
+        ("flip", {"horizontal": per_sample("mirror", mirror), "vertical": 0}),
+    ]
+    # Last is best, since a cluster then sends 8-bit pixels. But padding is not to be normalised.
+    steps.insert(0 if window["policy"] in ("pad", "constant") else 2, ("normalize", tone))
+    for op, args in steps:
+        images = node(op, images, **args)
+    return images
+
+
+def _window(
+    size: object,
+    height: object,
+    width: object,
+    pos_x: object,
+    pos_y: object,
+    rounding: object,
+    policy: object,
+    fill_values: object,
+) -> dict[str, Any]:
+    at_most_one(crop=size, crop_h=height)
+    if (height is None) != (width is None):
+        raise PipelineError("crop_h and crop_w go together. Give both, or give crop.")
+    return {
+        "size": optional_pair("crop", size),
+        "height": per_sample("crop_h", 0 if height is None else height),
+        "width": per_sample("crop_w", 0 if width is None else width),
+        "pos_x": per_sample("crop_pos_x", pos_x),
+        "pos_y": per_sample("crop_pos_y", pos_y),
+        "rounding": one_of("rounding", rounding, ("round", "truncate")),
+        "policy": one_of("out_of_bounds_policy", policy, _POLICIES),
+        "fill_values": numbers("fill_values", fill_values),
+    }

@@ -1,0 +1,154 @@
+"""Operators that resize images."""
+
+from typing import Any, TypeAlias
+
+from raydali import types
+from raydali._checks import one_of
+from raydali._graph.node import DataNode
+from raydali.errors import PipelineError
+from raydali.fn._arguments import (
+    Numbers,
+    PerSample,
+    at_most_one,
+    numbers,
+    numpy_type,
+    optional_pair,
+    per_sample,
+    random_window,
+    switch,
+)
+from raydali.fn._operator import NO_VOLUMES, node, operator
+
+Filter: TypeAlias = types.DALIInterpType | DataNode
+
+_HINTS = ("minibatch_size", "temp_buffer_hint")
+_REFUSED = {
+    "image_type": "DALI has dropped it, as it has no effect. Remove it",
+    "resize_z": NO_VOLUMES,
+    "save_attrs": "it serves DALI's own tests",
+}
+_MODES = ("default", "stretch", "not_larger", "not_smaller")
+
+
+@operator("resize", hints=_HINTS, refused=_REFUSED)
+def resize(
+    images: DataNode,
+    /,
+    *,
+    size: PerSample | None = None,
+    resize_x: PerSample | None = None,
+    resize_y: PerSample | None = None,
+    resize_shorter: PerSample | None = None,
+    resize_longer: PerSample | None = None,
+    mode: str | None = None,
+    max_size: Numbers = 0,
+    subpixel_scale: bool = True,
+    roi_start: PerSample | None = None,
+    roi_end: PerSample | None = None,
+    roi_relative: bool = False,
+    interp_type: Filter = types.INTERP_LINEAR,
+    min_filter: Filter | None = None,
+    mag_filter: Filter | None = None,
+    antialias: bool = True,
+    dtype: types.DALIDataType | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Resizes images. Sizes, regions and filters can all be per sample.
+
+    Args:
+        size: The height and width, or one number for both; or give `resize_y` and `resize_x`.
+            A side of 0 is left to `mode`, and a negative one flips.
+        resize_shorter: The length of the shorter side, with the aspect ratio kept.
+        resize_longer: The length of the longer side, with the aspect ratio kept.
+        mode: "default" scales a missing side like the other, and "stretch" leaves it as it is.
+            "not_larger" and "not_smaller" keep the aspect ratio, with the size as a bound.
+        max_size: A limit on the height and width, or one for both.
+        subpixel_scale: When a size is rounded, adjust the region and not the scale.
+        roi_start: The top and left of the region to resize, with `roi_end` its bottom and right.
+        roi_relative: Whether those run from 0 to 1, and are not in pixels.
+        interp_type: The filter, unless `min_filter` (to shrink) or `mag_filter` (to grow) is given.
+        antialias: Widen the filter when shrinking.
+        dtype: `FLOAT` keeps fractions. The default is the input's type.
+    """
+    sizes = {"size": size, "resize_shorter": resize_shorter, "resize_longer": resize_longer}
+    at_most_one(**sizes, resize_x=resize_x)
+    at_most_one(**sizes, resize_y=resize_y)
+    at_most_one(mode=mode, resize_shorter=resize_shorter, resize_longer=resize_longer)
+    if all(value is None for value in (*sizes.values(), resize_x, resize_y)):
+        raise PipelineError("it has no size. Give size, resize_shorter, resize_x or their like.")
+    if (roi_start is None) != (roi_end is None):
+        raise PipelineError("roi_start and roi_end go together. Give both, or neither.")
+    if resize_shorter is not None:
+        size, mode = per_sample("resize_shorter", resize_shorter), "not_smaller"
+    if resize_longer is not None:
+        size, mode = per_sample("resize_longer", resize_longer), "not_larger"
+    return node(
+        "resize",
+        _as_type(images, dtype),
+        size=optional_pair("size", size),
+        height=per_sample("resize_y", 0 if resize_y is None else resize_y),
+        width=per_sample("resize_x", 0 if resize_x is None else resize_x),
+        mode=one_of("mode", mode or "default", _MODES),
+        max_size=numbers("max_size", max_size, (1, 2)),
+        subpixel_scale=switch("subpixel_scale", subpixel_scale),
+        roi_start=optional_pair("roi_start", roi_start),
+        roi_end=optional_pair("roi_end", roi_end),
+        roi_relative=switch("roi_relative", roi_relative),
+        **_filters(interp_type, min_filter, mag_filter, antialias),
+    )
+
+
+@operator("random_resized_crop", hints=_HINTS)
+def random_resized_crop(
+    images: DataNode,
+    /,
+    *,
+    size: Numbers,
+    random_area: Numbers = (0.08, 1.0),
+    random_aspect_ratio: Numbers = (3 / 4, 4 / 3),
+    num_attempts: int = 10,
+    seed: int | None = None,
+    interp_type: Filter = types.INTERP_LINEAR,
+    min_filter: Filter | None = None,
+    mag_filter: Filter | None = None,
+    antialias: bool = True,
+    dtype: types.DALIDataType | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Resizes a random window of each image to `size`: a height and width, or one for both.
+
+    See `fn.decoders.image_random_crop` for the window's arguments, and `fn.resize` for the rest.
+    """
+    sides = numbers("size", size, (1, 2))
+    if not all(side >= 1 and side.is_integer() for side in sides):
+        raise PipelineError(f"size must be whole numbers of 1 or more, not {size}.")
+    return node(
+        "random_resized_crop",
+        _as_type(images, dtype),
+        size=sides,
+        **random_window(random_area, random_aspect_ratio, num_attempts, seed),
+        **_filters(interp_type, min_filter, mag_filter, antialias),
+    )
+
+
+def _as_type(images: DataNode, dtype: object) -> DataNode:
+    return images if dtype is None else node("cast", images, dtype=numpy_type(dtype))
+
+
+def _filters(both: object, shrinking: object, growing: object, antialias: object) -> dict[str, Any]:
+    def checked(name: str, value: object) -> DataNode | int:
+        if value is None:
+            name, value = "interp_type", both
+        return (
+            value if isinstance(value, DataNode) else int(one_of(name, value, types.DALIInterpType))
+        )
+
+    return {
+        "min_filter": checked("min_filter", shrinking),
+        "mag_filter": checked("mag_filter", growing),
+        "antialias": switch("antialias", antialias),
+    }

@@ -1,0 +1,101 @@
+"""Operators that decode images."""
+
+from typing import Any
+
+from raydali import types
+from raydali._checks import one_of
+from raydali._graph.node import DataNode
+from raydali.fn._arguments import Numbers, numpy_type, random_window, switch
+from raydali.fn._operator import node, operator
+
+__all__ = ["image", "image_random_crop"]
+
+_HINTS = (
+    "affine",
+    "cache_batch_copy",
+    "cache_debug",
+    "cache_size",
+    "cache_threshold",
+    "cache_type",
+    "device_memory_padding",
+    "device_memory_padding_jpeg2k",
+    "host_memory_padding",
+    "host_memory_padding_jpeg2k",
+    "hw_decoder_load",
+    "hybrid_huffman_threshold",
+    "jpeg_fancy_upsampling",
+    "memory_stats",
+    "preallocate_height_hint",
+    "preallocate_width_hint",
+    "split_stages",
+    "use_chunk_allocator",
+)
+
+
+@operator("decoders.image", hints=_HINTS)
+def image(
+    files: DataNode,
+    /,
+    *,
+    output_type: types.DALIImageType = types.RGB,
+    dtype: types.DALIDataType = types.UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Decodes JPEG, PNG, BMP, TIFF, WebP, PNM and JPEG 2000 files to HWC images.
+
+    If a crop follows, only that part of a JPEG is decoded.
+
+    Args:
+        output_type: The colour space.
+        dtype: Only `UINT8`.
+        adjust_orientation: Turn the image upright, as its EXIF data says.
+        use_fast_idct: Use libjpeg's less exact inverse transform.
+    """
+    return _decode(files, output_type, dtype, adjust_orientation, use_fast_idct)
+
+
+@operator("decoders.image_random_crop", hints=_HINTS)
+def image_random_crop(
+    files: DataNode,
+    /,
+    *,
+    random_area: Numbers = (0.08, 1.0),
+    random_aspect_ratio: Numbers = (3 / 4, 4 / 3),
+    num_attempts: int = 10,
+    seed: int | None = None,
+    output_type: types.DALIImageType = types.RGB,
+    dtype: types.DALIDataType = types.UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Decodes a random window of each image. See `image` for the decoder's arguments.
+
+    Args:
+        random_area: The range of the window's share of the image's area.
+        random_aspect_ratio: The range of its width over its height.
+        num_attempts: Draws to try, before settling for the largest window that is allowed.
+        seed: In place of the pipeline's. Crops with the same seed take the same windows.
+    """
+    images = _decode(files, output_type, dtype, adjust_orientation, use_fast_idct)
+    window = random_window(random_area, random_aspect_ratio, num_attempts, seed)
+    return node("random_crop", images, **window)
+
+
+def _decode(
+    files: DataNode, colors: object, dtype: object, adjust_orientation: object, fast_idct: object
+) -> DataNode:
+    numpy_type(dtype, [types.UINT8])
+    return node(
+        "decode",
+        files,
+        colors=one_of("output_type", colors, types.DALIImageType).name,
+        adjust_orientation=switch("adjust_orientation", adjust_orientation),
+        fast_idct=switch("use_fast_idct", fast_idct),
+    )

@@ -1,0 +1,1 @@
+"""Iterators that yield a framework's own tensors."""

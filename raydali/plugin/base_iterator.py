@@ -1,0 +1,196 @@
+"""The rules for epochs and state that every framework's iterator follows."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from raydali._checks import one_of, whole_number
+from raydali._order import checkpoint
+from raydali.errors import PipelineError
+from raydali.pipeline import Pipeline
+from raydali.shard import Batch, BatchInfo, Shard
+from raydali.tensors import TensorList
+from raydali.types import LastBatchPolicy
+
+__all__ = ["LastBatchPolicy"]
+
+T = TypeVar("T")
+_Pipelines: TypeAlias = Pipeline | Shard | Sequence[Pipeline | Shard]
+_AUTO_RESET = {True: True, False: False, "yes": True, "no": False, None: False}
+
+
+class _Iterator(Generic[T]):
+    info: BatchInfo | None
+    """Which samples the last batch held; of several pipelines, the first one's."""
+
+    def __init__(
+        self,
+        pipelines: _Pipelines,
+        output_map: Sequence[str],
+        size: int = -1,
+        reader_name: str | None = None,
+        auto_reset: bool | str | None = False,
+        fill_last_batch: bool | None = None,
+        dynamic_shape: bool | None = False,
+        last_batch_padded: bool = False,
+        last_batch_policy: LastBatchPolicy | None = None,
+        prepare_first_batch: bool = True,
+    ) -> None:
+        sources = list(pipelines) if isinstance(pipelines, Sequence) else [pipelines]
+        if not sources or not all(isinstance(source, Pipeline | Shard) for source in sources):
+            raise PipelineError(
+                f"An iterator reads pipelines or shards, not {pipelines!r:.80}.\n"
+                "Call the function under pipeline_def, or feed.shard(), and pass the result."
+            )
+        if isinstance(output_map, str) or len(set(output_map)) != len(output_map):
+            raise PipelineError(f"output_map must be a list of distinct names, not {output_map!r}.")
+        if size != -1 and reader_name is not None:
+            raise PipelineError("size and reader_name both set the epoch's length. Remove size.")
+        if fill_last_batch is not None:
+            last_batch_policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
+
+        self.info = None
+        self.output_map = list(output_map)
+        self._auto_reset = _AUTO_RESET[one_of("auto_reset", auto_reset, _AUTO_RESET)]
+        self._endless = size == -1 and reader_name is None and isinstance(sources[0], Pipeline)
+        if self._endless and last_batch_policy not in (None, LastBatchPolicy.FILL):
+            warnings.warn(
+                "Without reader_name or size the iterator is endless, and has no last batch. "
+                "Pass reader_name for last_batch_policy to apply.",
+                stacklevel=2,
+            )
+            last_batch_policy = None
+        # As in DALI, `size` counts the samples of all the pipelines together.
+        each = None if size == -1 else -(-whole_number("size", size) // len(sources))
+        self._shards = [_open(source, reader_name, each, last_batch_policy) for source in sources]
+        steps = {shard._schedule.steps_per_epoch() for shard in self._shards}
+        if len(steps) > 1 and not self._endless:
+            raise PipelineError(
+                f"The pipelines' epochs have different numbers of steps: {steps}.\n"
+                "Give them the same dataset and batch size, or an iterator each."
+            )
+        samples = None if self._endless else self._shards[0]._schedule.samples_per_epoch()
+        self._size = size if size != -1 else samples or -1
+        self.batch_size = self._shards[0]._schedule.batch_size
+        if prepare_first_batch:
+            for shard in self._shards:
+                shard._prefetch()
+
+    @property
+    def size(self) -> int:
+        """One rank's samples in an epoch, or -1 if the iterator is endless."""
+        return self._size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch."""
+        return self._shards[0].epoch
+
+    def __len__(self) -> int:
+        if self._endless:
+            raise TypeError(
+                "The iterator is endless. Pass reader_name or size to give it a length."
+            )
+        return len(self._shards[0])
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> "_Iterator[T]":
+        self.reset()
+        return self
+
+    def __next__(self) -> list[dict[str, T]]:
+        if self._endless:
+            self.reset()
+        before = [shard._state for shard in self._shards]
+        try:
+            batches = [next(shard) for shard in self._shards]
+            converted = [self._named(batch) for batch in batches]
+        except StopIteration:
+            if self._auto_reset:
+                self.reset()
+            raise
+        except BaseException:  # a step is consumed by all the shards, or by none
+            for shard, state in zip(self._shards, before, strict=True):
+                shard._jump(state)
+            raise
+        self.info = batches[0].info
+        return converted
+
+    def next(self) -> list[dict[str, T]]:
+        """The same as `next(iterator)`."""
+        return self.__next__()
+
+    def reset(self) -> None:
+        """Lets `next()` go on after an epoch's end. It never moves the cursor."""
+        for shard in self._shards:
+            shard.reset()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of `epoch`. Epochs advance by themselves, so a loop needs no call."""
+        for shard in self._shards:
+            shard.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where training stands, as plain JSON. Save it with the model."""
+        states = [shard.state_dict() for shard in self._shards]
+        if all(state == states[0] for state in states):
+            return states[0]
+        return {"version": checkpoint.VERSION, "pipelines": states}
+
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Goes on from `state`. See `Shard.load_state_dict`."""
+        checkpoint.check_version(state)
+        states = state.get("pipelines", [state] * len(self._shards))
+        if not isinstance(states, Sequence) or len(states) != len(self._shards):
+            raise checkpoint.not_a_checkpoint(f"it is not for {len(self._shards)} pipelines")
+        resumed = [
+            shard._resumed(own, strict) for shard, own in zip(self._shards, states, strict=True)
+        ]
+        for shard, own in zip(self._shards, resumed, strict=True):
+            shard._jump(own)
+
+    def checkpoints(self) -> list[bytes]:
+        """A checkpoint for each pipeline, to pass as `checkpoint=` when making it again."""
+        return [shard._state.to_bytes() for shard in self._shards]
+
+    def _convert(self, output: TensorList) -> T:
+        raise NotImplementedError
+
+    def _named(self, batch: Batch) -> dict[str, T]:
+        if len(batch) != len(self.output_map):
+            raise PipelineError(
+                f"The pipeline has {len(batch)} outputs, and output_map is {self.output_map}.\n"
+                "Give one name for each output."
+            )
+        named = {}
+        for name, output in zip(self.output_map, batch, strict=True):
+            try:
+                named[name] = self._convert(output)
+            except PipelineError as error:
+                raise PipelineError(f"Output {name!r}: {error}") from None
+        return named
+
+
+def _open(
+    source: Pipeline | Shard,
+    reader_name: str | None,
+    size: int | None,
+    policy: LastBatchPolicy | None,
+) -> Shard:
+    if isinstance(source, Pipeline):
+        return source._take_over(reader_name, size, policy or LastBatchPolicy.FILL)
+    if size is not None:
+        raise PipelineError("A shard knows the length of its epoch. Remove size.")
+    if reader_name not in (None, source._outline.reader_name):
+        raise PipelineError(
+            f"A shard's epoch is that of its first reader, {source._outline.reader_name!r}, not "
+            f"{reader_name!r}. Remove reader_name."
+        )
+    if policy not in (None, source._schedule.policy):
+        raise PipelineError(
+            f"The shard was made with {source._schedule.policy}, and the iterator got {policy}.\n"
+            "Pass last_batch_policy to shard() or serve(), so that all ranks agree."
+        )
+    return source

@@ -1,0 +1,41 @@
+"""Iterators that yield PyTorch tensors."""
+
+from typing import Any
+
+import torch
+
+from raydali.plugin.base_iterator import LastBatchPolicy, _Iterator, _Pipelines
+from raydali.tensors import TensorList
+
+__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy"]
+
+
+class DALIGenericIterator(_Iterator[torch.Tensor]):
+    """Yields a list with a dictionary of tensors for each pipeline or shard.
+
+    The tensors are the caller's to keep and to change. A `for` loop runs through the rest of the
+    current epoch, whether or not the script calls `reset()`.
+
+    Args:
+        pipelines: A pipeline or a shard, or a list of them.
+        output_map: A name for each output.
+        size: The samples in an epoch, of all the pipelines together. Prefer `reader_name`.
+        reader_name: The reader that defines the epoch. With neither this nor `size`, an iterator
+            over a pipeline is endless.
+        auto_reset: Whether a bare `next()` goes on after it has raised `StopIteration` once.
+        fill_last_batch: DALI's older way to choose `FILL` (true) or `PARTIAL` (false).
+        last_batch_policy: `FILL` by default. A shard brings its own.
+        prepare_first_batch: Start to prefetch now, and not at the first `next()`.
+
+    `dynamic_shape` and `last_batch_padded` are accepted, and change no result.
+    """
+
+    def _convert(self, output: TensorList) -> torch.Tensor:
+        return torch.from_numpy(output.as_array())
+
+
+class DALIClassificationIterator(DALIGenericIterator):
+    """A `DALIGenericIterator` for two outputs, named "data" and "label"."""
+
+    def __init__(self, pipelines: _Pipelines, *args: Any, **kwargs: Any) -> None:
+        super().__init__(pipelines, ["data", "label"], *args, **kwargs)

@@ -1,0 +1,162 @@
+"""One rank's iterator, and the batches that it yields."""
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali._checks import whole_number
+from raydali._order.checkpoint import Checkpoint
+from raydali._order.steps import Place, Schedule
+from raydali._runtime.executor import Executor
+from raydali._runtime.outline import Outline
+from raydali._runtime.prefetch import Window
+from raydali.errors import PipelineError
+from raydali.tensors import TensorList
+
+__all__ = ["Batch", "BatchInfo", "Shard"]
+
+
+@dataclass(frozen=True, eq=False)
+class BatchInfo:
+    """Which samples a batch holds."""
+
+    index: NDArray[np.int64]
+    """Each sample's place in the dataset."""
+    valid: NDArray[np.bool_]
+    """False for the samples that only pad an epoch's last batch."""
+    epoch: int
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """A pipeline's outputs for one step. Index it or unpack it, as a tuple."""
+
+    _outputs: tuple[TensorList, ...]
+    info: BatchInfo
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __getitem__(self, output: int) -> TensorList:
+        return self._outputs[output]
+
+    def __iter__(self) -> Iterator[TensorList]:
+        return iter(self._outputs)
+
+
+class Shard:
+    """One rank's batches. Get one from `Pipeline.shard` or `Feed.shard`.
+
+    A `for` loop runs through the rest of the current epoch. The epoch advances when its last batch
+    is taken. A batch that raises is not consumed, so the state stays good to save.
+    """
+
+    def __init__(self, outline: Outline, schedule: Schedule, executor: Executor) -> None:
+        self._outline = outline
+        self._schedule = schedule
+        self._executor = executor
+        self._pid = os.getpid()
+        self._close = weakref.finalize(self, executor.close)
+        self._window: Window | None = None
+        self._epoch_ended = False
+        self._state = outline.start.at(schedule.settle(outline.start.place))
+        executor.note(self._state, jumped=True)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch."""
+        return self._state.epoch
+
+    def __len__(self) -> int:
+        """The steps in a whole epoch, which are the same on every rank."""
+        if (steps := self._schedule.steps_per_epoch()) is None:
+            raise TypeError("A pipeline without a reader is endless, and has no length.")
+        return steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> "Shard":
+        self.reset()
+        return self
+
+    def __next__(self) -> Batch:
+        if self._epoch_ended:
+            raise StopIteration
+        window = self._prefetch()
+        try:
+            step, result = window.take()
+        except BaseException:  # Ctrl-C too: the next call asks for this step again
+            self._stop_prefetching()
+            raise
+        self._state = self._state.at(step.after)
+        self._epoch_ended = step.after.epoch != step.epoch
+        self._executor.note(self._state, jumped=False)
+        info = BatchInfo(result.index, step.valid, step.epoch)
+        return Batch(tuple(map(TensorList, result.outputs)), info)
+
+    def reset(self) -> None:
+        """Lets `next()` go on after an epoch's end. It never moves the cursor."""
+        self._epoch_ended = False
+
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of `epoch`. Epochs advance by themselves, so a loop needs no call."""
+        self._jump(self._state.at(Place(whole_number("epoch", epoch, 0), 0)))
+
+    def state_dict(self) -> dict[str, int]:
+        """Where training stands, as plain JSON that is equal on all ranks."""
+        return self._state.to_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Goes on from `state`, which may come from any number of ranks and loaders.
+
+        If the dataset or its order has changed this raises `CheckpointMismatchError`, or, with
+        `strict=False`, starts the next epoch.
+        """
+        self._jump(self._resumed(state, strict))
+
+    def close(self) -> None:
+        """Stops prefetching, and frees the threads. Dropping the shard does the same."""
+        self._stop_prefetching()
+        self._close()
+
+    def __enter__(self) -> "Shard":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _resumed(self, state: Mapping[str, Any], strict: bool) -> Checkpoint:
+        saved = Checkpoint.parse(state)
+        return self._state.resume(saved, any_seed=self._outline.any_seed, strict=strict)
+
+    def _jump(self, state: Checkpoint) -> None:
+        state = state.at(self._schedule.settle(state.place))
+        if state != self._state:
+            self._stop_prefetching()
+            self._state = state
+            self._executor.note(state, jumped=True)
+        self.reset()
+
+    def _prefetch(self) -> Window:
+        if not self._close.alive:
+            raise PipelineError("This shard is closed. Make another, and load this one's state.")
+        if os.getpid() != self._pid:
+            raise PipelineError(
+                "This shard was made before a fork, and its threads stayed behind.\n"
+                "Make it in the process that reads it. It needs no DataLoader workers."
+            )
+        if self._window is None:
+            seed, place, depth = self._state.seed, self._state.place, self._outline.prefetch_depth
+            self._window = Window(self._executor, self._schedule, seed, place, depth)
+        return self._window
+
+    def _stop_prefetching(self) -> None:
+        if self._window:
+            self._window.cancel()
+        self._window = None
