@@ -1,0 +1,55 @@
+"""The loader actor. It holds plans and caches, and never state."""
+
+import os
+import threading
+from dataclasses import dataclass
+
+import ray
+
+from raydali._kernels.cpu import Cpu
+from raydali._runtime.plan import Plan, Request, Result
+from raydali.errors import RayDaliError
+
+
+@dataclass(frozen=True)
+class LoaderStatus:
+    """One loader, as of its last heartbeat."""
+
+    pid: int
+    node: str
+    """Ray's ID of its node."""
+    gpus: tuple[str, ...]
+    samples: int
+    """How many it has made."""
+    rate: float = 0.0
+    """Samples per second, over the last few seconds."""
+
+
+class Loader:
+    def __init__(self, threads: int) -> None:
+        self._cpu = Cpu(threads)
+        self._plans: dict[int, Plan] = {}
+        self._samples = 0
+        self._lock = threading.Lock()
+
+    def run(self, feed: int, request: Request) -> Result | RayDaliError:
+        """Our own errors are returned, so that they reach the user without Ray's wrapping."""
+        try:
+            result = self._plans[feed].run(request, self._cpu)
+        except RayDaliError as error:
+            return error
+        with self._lock:
+            self._samples += len(request.positions)
+        return result
+
+    # These have their own thread, so that a busy loader does not look frozen.
+
+    @ray.method(concurrency_group="control")
+    def load(self, feed: int, plan: Plan) -> None:
+        self._plans[feed] = plan
+
+    @ray.method(concurrency_group="control")
+    def status(self) -> LoaderStatus:
+        context = ray.get_runtime_context()
+        gpus = tuple(context.get_accelerator_ids().get("GPU", ()))
+        return LoaderStatus(os.getpid(), context.get_node_id(), gpus, self._samples)
