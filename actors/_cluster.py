@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 
-from raydali._checks import refuse_unknown, whole_number
+from raydali._checks import arguments_of, refuse_unknown, whole_number
 from raydali.actors import _local_ray
 from raydali.actors._feed import Feed
 from raydali.actors._loader import LoaderStatus
@@ -53,9 +53,7 @@ class Cluster:
         timeout: float = 120,
         **unknown: Any,
     ) -> None:
-        refuse_unknown(
-            "Cluster", unknown, ("cpus_per_loader", "gpus_per_loader", "timeout", "num_loaders")
-        )
+        refuse_unknown("Cluster", unknown, arguments_of(Cluster))
         whole_number("num_loaders", num_loaders)
         threads = max(math.ceil(_resource("cpus_per_loader", cpus_per_loader)), 1)
         _resource("gpus_per_loader", gpus_per_loader)

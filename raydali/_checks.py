@@ -1,8 +1,9 @@
 """Checks on the arguments that users pass, shared by operators, pipelines and clusters."""
 
 import difflib
+import inspect
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
 from raydali._version import __version__
@@ -33,6 +34,13 @@ def one_of(name: str, value: Any, options: Iterable[T]) -> T:
             return option
     listed = ", ".join(getattr(option, "name", None) or repr(option) for option in options)
     raise PipelineError(f"{name} must be one of {listed}, not {getattr(value, 'name', value)!r}.")
+
+
+def arguments_of(function: Callable[..., object]) -> set[str]:
+    """The names by which `function` takes arguments, apart from a catch-all."""
+    parameters = inspect.signature(function).parameters.values()
+    named = (p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+    return {parameter.name for parameter in named} - {"self"}
 
 
 def refuse_unknown(

@@ -26,8 +26,8 @@ def read_files(workers: Workers, paths: Sequence[bytes]) -> list[NDArray[np.uint
 def probe(files: Sequence[NDArray[np.uint8]], options: DecodeOptions) -> list[list[int]]:
     """Each JPEG's upright height, width and channels; zeros for a file that is left to Pillow."""
 
-def weights(axis: NDArray[np.uint8]) -> tuple[list[int], list[float]]:
-    """For each output pixel of one axis: its first source pixel, and equally many weights."""
+def weights(axes: NDArray[np.uint8], axis: int) -> tuple[list[int], list[float]]:
+    """For each output pixel along `axis` of an image: its first source pixel, and equally many weights."""
 
 def render(
     workers: Workers,

@@ -20,8 +20,9 @@ def write_atomically(path: PathLike, data: bytes, filesystem: Any = None) -> Non
     try:
         with filesystem.open_output_stream(draft, compression=None) as stream:
             stream.write(data)
-            if isinstance(filesystem, fs.LocalFileSystem):
-                os.fsync(stream.fileno())  # or a power cut could leave the new name, and no data
+        if isinstance(filesystem, fs.LocalFileSystem):
+            with open(draft, "rb") as file:
+                os.fsync(file.fileno())  # or a power cut could leave the new name, and no data
         filesystem.move(draft, target)
     except BaseException:
         with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, overload
 
-from raydali._checks import one_of, refuse_unknown, seed_or_none, whole_number
+from raydali._checks import arguments_of, one_of, refuse_unknown, seed_or_none, whole_number
 from raydali._graph.node import DataNode, walk
 from raydali._order.checkpoint import Checkpoint
 from raydali._runtime.executor import LocalExecutor
@@ -258,7 +258,7 @@ class Pipeline:
         return shard
 
 
-_SETTINGS = {*inspect.signature(Pipeline).parameters, *_HINTS, *_REFUSED} - {"hints"}
+_SETTINGS = {*arguments_of(Pipeline), *_HINTS, *_REFUSED}
 
 
 def _cores() -> int:

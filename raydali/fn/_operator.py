@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-from raydali._checks import one_of, refuse_unknown
+from raydali._checks import arguments_of, one_of, refuse_unknown
 from raydali._graph.node import DataNode, Origin
 from raydali.errors import PipelineError
 
@@ -43,8 +43,7 @@ def operator(
 
     def declare(function: Callable[P, T]) -> Callable[P, T]:
         signature = inspect.signature(function)
-        named = [name for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY]
-        known = {*named, *hints, *_COMMON_HINTS, *(refused or ())}
+        known = {*arguments_of(function), *hints, *_COMMON_HINTS, *(refused or ())}
 
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> T:

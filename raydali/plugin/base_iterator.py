@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from raydali._checks import one_of, whole_number
+from raydali._checks import arguments_of, one_of, refuse_unknown, whole_number
 from raydali._order import checkpoint
 from raydali.errors import PipelineError
 from raydali.pipeline import Pipeline
@@ -35,7 +35,9 @@ class _Iterator(Generic[T]):
         last_batch_padded: bool = False,
         last_batch_policy: LastBatchPolicy | None = None,
         prepare_first_batch: bool = True,
+        **unknown: Any,
     ) -> None:
+        refuse_unknown(type(self).__name__, unknown, arguments_of(_Iterator.__init__))
         sources = list(pipelines) if isinstance(pipelines, Sequence) else [pipelines]
         if not sources or not all(isinstance(source, Pipeline | Shard) for source in sources):
             raise PipelineError(

@@ -63,7 +63,7 @@ def _render_natively(view: View, targets: list[Array], cpu: Cpu) -> None:
 def _resample(view: View, sample: int) -> Array:
     image = source = view.sources[sample]
     for number, axis in enumerate(view.axes[sample]):
-        first, flat = _native.weights(_bytes(view.axes[sample, number : number + 1]))
+        first, flat = _native.weights(_bytes(view.axes[sample]), number)
         weights = np.array(flat, np.float32).reshape(len(first), -1)
         last = axis["low"] + axis["extent"] - 1
         taps = [np.minimum(np.add(first, k), last) for k in range(weights.shape[1])]

@@ -133,9 +133,9 @@ nb::list read_batch(Workers& workers, const std::vector<nb::bytes>& names) {
   return contents;
 }
 
-std::pair<std::vector<int32_t>, std::vector<float>> weights_of(const ByteArray& axis) {
+std::pair<std::vector<int32_t>, std::vector<float>> weights_of(const ByteArray& axes, size_t axis) {
   Weights weights;
-  weights.compute(axis_at(axis, 0));
+  weights.compute(axis_at(axes, axis), axis == 0 ? Direction::kDown : Direction::kAcross);
   return {std::move(weights.first), std::move(weights.weights)};
 }
 
@@ -167,7 +167,7 @@ NB_MODULE(_native, module) {
            "fast_idct"_a = false);
   module.def("read_files", read_batch, "workers"_a, "paths"_a);
   module.def("probe", probe_batch, "files"_a, "options"_a);
-  module.def("weights", weights_of, "axis"_a);
+  module.def("weights", weights_of, "axes"_a, "axis"_a);
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),
              "mean"_a, "scale"_a, "options"_a, "portable"_a = false);
 }

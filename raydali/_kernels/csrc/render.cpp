@@ -23,8 +23,8 @@ void render(const Job& job, const DecodeOptions& options, const RowKernels& kern
     std::vector<uint8_t> row;
   } scratch;
   auto& [rows, columns, mixed, row] = scratch;
-  rows.compute(job.rows);
-  columns.compute(job.columns);
+  rows.compute(job.rows, Direction::kDown);
+  columns.compute(job.columns, Direction::kAcross);
   const Pixels source = region_of(job, options, rows.source, columns.source);
   const int channels = source.channels;
   const Span whole_row{0, columns.length};

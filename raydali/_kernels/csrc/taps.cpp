@@ -35,35 +35,49 @@ double height_of(Filter filter, double x) {
   }
 }
 
+int64_t inside(const Axis& axis, int64_t x) { return std::clamp<int64_t>(x, 0, axis.extent - 1); }
+
+// Rounding decides the centres that fall on the edge of a pixel. So this rounds as DALI does: in
+// single precision, by a product across the image and by a running sum down it.
+void pick_nearest(const Axis& axis, Direction direction, int32_t* picks) {
+  const auto origin = float(axis.origin), scale = float(axis.scale);
+  const int64_t lowest = std::min(axis.start, axis.start + axis.step * (axis.length - 1));
+  const bool summed = direction == Direction::kDown && scale != 1;
+  float sum = origin + 0.5f * scale;
+  for (int64_t p = summed ? 0 : lowest; p < lowest + axis.length; p++, sum += scale) {
+    if (p < lowest) continue;
+    const float centre = summed ? sum : origin + (float(p) + 0.5f) * scale;
+    picks[std::abs(p - axis.start)] = int32_t(axis.low + inside(axis, round_down(centre)));
+  }
+}
+
 }  // namespace
 
-void Weights::compute(const Axis& axis) {
+void Weights::compute(const Axis& axis, Direction direction) {
   const double radius = radius_of(axis.filter) * axis.widening;
-  if (axis.low < 0 || axis.extent < 1 || axis.length < 1 || !(radius >= 1 && radius < INT_MAX / 2))
+  if (axis.low < 0 || axis.extent < 1 || axis.length < 1 || std::abs(axis.step) != 1 ||
+      !(radius >= 1 && radius < INT_MAX / 2))
     throw std::invalid_argument("the axis is empty, or its filter has no finite width");
-  const bool nearest = axis.filter == Filter::kNearest;
-  const int support = nearest ? 1 : int(std::ceil(2 * radius));
-  const double narrowing = 1 / axis.widening;
-  const auto inside = [&](int64_t x) { return std::clamp<int64_t>(x, 0, axis.extent - 1); };
-
-  count = int(std::min<int64_t>(support, axis.extent));
   first.resize(axis.length);
+  if (axis.filter == Filter::kNearest) {
+    count = 1;
+    weights.assign(axis.length, 1);
+    return pick_nearest(axis, direction, first.data());
+  }
+
+  const int support = int(std::ceil(2 * radius));
+  const double narrowing = 1 / axis.widening;
+  count = int(std::min<int64_t>(support, axis.extent));
   weights.assign(size_t(axis.length) * count, 0);
   for (int64_t i = 0; i < axis.length; i++) {
     const double centre = axis.origin + (axis.start + axis.step * i + 0.5) * axis.scale;
     float* const own = &weights[i * count];
-    if (nearest) {
-      // In single precision, as DALI decides the centres that fall on the edge of a pixel.
-      first[i] = int32_t(axis.low + inside(round_down(float(centre))));
-      own[0] = 1;
-      continue;
-    }
-    const int64_t leftmost = -round_down(radius + 0.5 - centre), base = inside(leftmost);
+    const int64_t leftmost = -round_down(radius + 0.5 - centre), base = inside(axis, leftmost);
     first[i] = int32_t(axis.low + base);
     double sum = 0;
     for (int64_t x = leftmost; x < leftmost + support; x++) {
       const double height = height_of(axis.filter, std::abs(x + 0.5 - centre) * narrowing);
-      own[inside(x) - base] += float(height);
+      own[inside(axis, x) - base] += float(height);
       sum += height;
     }
     const auto share = float(1 / sum);
@@ -71,8 +85,8 @@ void Weights::compute(const Axis& axis) {
   }
 }
 
-void Taps::compute(const Axis& axis) {
-  exact_.compute(axis);
+void Taps::compute(const Axis& axis, Direction direction) {
+  exact_.compute(axis, direction);
   const int count = exact_.count;
   length = int(axis.length);
   const int padded = (length + kGroup - 1) / kGroup * kGroup;

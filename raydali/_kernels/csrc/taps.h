@@ -10,6 +10,8 @@ namespace raydali {
 // Numbered as DALIInterpType.
 enum class Filter : int64_t { kNearest = 0, kLinear = 1, kCubic = 2, kLanczos3 = 3, kGaussian = 5 };
 
+enum class Direction { kDown, kAcross };
+
 // One axis of a view. `AXIS` in view.py has the same layout, and explains it.
 struct Axis {
   int64_t low, extent;
@@ -25,7 +27,7 @@ struct Weights {
   std::vector<int32_t> first;
   std::vector<float> weights;
 
-  void compute(const Axis& axis);
+  void compute(const Axis& axis, Direction direction);
 };
 
 // The same in fixed point, where the weights of each output pixel sum to exactly 1 << kBits.
@@ -45,7 +47,7 @@ class Taps {
   std::vector<int32_t> first;  // counted from `source.begin`, and padded to whole groups
   std::vector<int32_t> used;   // how many pixels from `first` on have a weight
 
-  void compute(const Axis& axis);
+  void compute(const Axis& axis, Direction direction);
 
   // The weights of source pixels 2k and 2k + 1 for output pixel i.
   const Pair& pair(int i, int k) const { return weights_[place(i, k)]; }

@@ -1,0 +1,37 @@
+"""Fixtures for all tests, and the settings that keep them repeatable and off the network."""
+
+import os
+from pathlib import Path
+
+import loopback
+import pytest
+from hypothesis import HealthCheck, settings
+from support import make_dataset
+
+loopback.apply()
+os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # or each report to Ray Train takes 2 s
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    """23 small JPEGs of different sizes, in 3 classes."""
+    return make_dataset(tmp_path_factory.mktemp("dataset"), 23)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A folder with `imagenet-sample/` and `formats/`, which are not ours to distribute."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("RAYDALI_TEST_DATA", default))
+    if not (folder / "imagenet-sample").is_dir():
+        pytest.skip("there are no real photographs: set RAYDALI_TEST_DATA")
+    return folder
