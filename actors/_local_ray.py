@@ -29,7 +29,8 @@ def join() -> bool:
     global _ours, _users
     with _lock:
         if not ray.is_initialized():
-            if services.get_ray_address_from_environment(None, None):  # type: ignore[arg-type]
+            address = services.get_ray_address_from_environment(None, None)  # type: ignore[arg-type]
+            if address not in (None, "local"):
                 ray.init()
             else:
                 _start()

@@ -59,6 +59,7 @@ class Pool:
         self._routes: dict[asyncio.Task[Any] | None, Route] = {}  # by slot
         self._version = 0
         self._published = -1
+        self._checkpoints: dict[int, Checkpoint | None] = {}  # for a restarted coordinator
         with session.connected():
             # On the driver's node, which the job cannot outlive anyway.
             here = NodeAffinitySchedulingStrategy(
@@ -178,17 +179,19 @@ class Pool:
         self.changed.send()
 
     async def _keep_coordinator(self) -> None:
-        call, checkpoints = self._session.insist, dict[int, Checkpoint | None]()
+        call = self._session.insist
         patience = Patience(_FROZEN_S, at_first=60 * _FROZEN_S)
         while True:
             try:
                 pid, version, latest = await _answer(call(self.coordinator.summary), patience)
                 if version >= 0:  # or else it is new, and is to be told what the last one knew
-                    checkpoints = latest
+                    self._checkpoints = latest
                 if version != self._version:
                     routes = sorted(self._routes.values(), key=lambda route: route.number)
                     routing = Routing(version := self._version, tuple(routes))
-                    await _answer(call(self.coordinator.publish, routing, checkpoints), patience)
+                    await _answer(
+                        call(self.coordinator.publish, routing, self._checkpoints), patience
+                    )
                 self.coordinator_pid, self._published = pid, version
                 self.changed.send()
             except Frozen:

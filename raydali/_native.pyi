@@ -27,7 +27,7 @@ def probe(files: Sequence[NDArray[np.uint8]], options: DecodeOptions) -> list[li
     """Each JPEG's upright height, width and channels; zeros for a file that is left to Pillow."""
 
 def weights(axes: NDArray[np.uint8], axis: int) -> tuple[list[int], list[float]]:
-    """For each output pixel along `axis` of an image: its first source pixel, and equally many weights."""
+    """For each output pixel along `axis`: its first source pixel, and equally many weights."""
 
 def render(
     workers: Workers,

@@ -2,15 +2,19 @@
 
 import io
 import itertools
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from raydali import Pipeline, fn, pipeline_def
 
 REPOSITORY = Path(__file__).parents[1]
+STORE_BYTES = 300_000_000  # for each Ray node
 
 
 def picture(height, width, seed=0, noise=12):
@@ -87,3 +91,27 @@ def eventually(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def pids(cluster):
+    return [loader.pid for loader in cluster.status().loaders]
+
+
+def refilled(cluster, lost):
+    """Waits until the pool is whole again, without the loaders `lost`."""
+    wanted = cluster.status().wanted
+    eventually(lambda: len(set(pids(cluster)) - set(lost)) == wanted)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def python(*arguments, **options):
+    """Runs Python to a successful end, and returns what it printed."""
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -16,13 +16,14 @@ def apply() -> None:
     """Changes the environment of this process, and so of all that it starts."""
     # Even with usage statistics off, Ray's head asks the clouds' metadata addresses where it is
     # running, unless it finds this file in the home folder. So it gets a home of its own.
-    home = Path(tempfile.mkdtemp(prefix="raydali-home-"))
+    home = Path(tempfile.mkdtemp(prefix="raydali-", dir="/tmp"))  # short, as sockets go in it
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(
         HOME=str(home),
+        RAY_TMPDIR=str(home),  # so that a Ray which the user has running is not found and joined
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on Linux too: the node's address is 127.0.0.1
         AWS_EC2_METADATA_DISABLED="true",

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 
+@pytest.mark.network
 def test_a_pretrained_network_sees_what_it_sees_with_dali(both, real_data):
     timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
     lines = [line.split() for line in (real_data / "imagenet-sample.txt").read_text().splitlines()]

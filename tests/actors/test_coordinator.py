@@ -1,0 +1,69 @@
+"""The coordinator's rules, without Ray."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raydali._order.checkpoint import Checkpoint
+from raydali._order.steps import Place
+from raydali.actors._coordinator import Board, Report
+from raydali.actors._routing import Route, home, share
+
+START = Checkpoint(*[0] * 10)
+
+
+def post(board, rank, cursor, ranks=2, origin=0, ticket=0):
+    board.post(Report(rank, ranks, START.at(Place(0, cursor)), Place(0, origin), ticket))
+    return board.checkpoint() and board.checkpoint().cursor
+
+
+def routes(numbers):
+    return [Route(number, None, 1) for number in numbers]
+
+
+def test_the_checkpoint_is_the_slowest_ranks():
+    board = Board()
+    assert [post(board, 0, 40), post(board, 1, 8), post(board, 1, 48)] == [None, 8, 40]
+
+
+def test_a_restore_discards_the_reports_of_the_run_before():
+    board = Board()
+    post(board, 0, 40), post(board, 1, 40)
+    assert post(board, 0, 48, origin=16, ticket=1) is None
+    assert post(board, 1, 24, origin=16, ticket=1) == 24
+
+
+def test_a_restart_from_the_same_place_discards_them_too():
+    board = Board()
+    post(board, 0, 40), post(board, 1, 40)
+    assert post(board, 0, 48, ticket=1) is None
+
+
+def test_a_rank_that_restores_late_keeps_the_others_reports():
+    board = Board()
+    post(board, 0, 32, origin=16), post(board, 1, 0)
+    assert post(board, 1, 24, origin=16, ticket=1) == 24
+
+
+def test_another_number_of_ranks_starts_afresh():
+    board = Board()
+    post(board, 0, 40), post(board, 1, 40)
+    assert post(board, 0, 64, ranks=1, ticket=1) == 64
+
+
+def test_an_inherited_checkpoint_stands_in_for_a_rank_that_reports_no_more():
+    assert post(Board(inherited=START.at(Place(0, 8))), 0, 40) == 8
+
+
+@given(st.integers(1, 40), st.integers(1, 40))
+def test_every_rank_has_loaders_and_every_loader_has_ranks(loaders, ranks):
+    shares = [share(routes(range(loaders)), rank, ranks) for rank in range(ranks)]
+    assert all(0 < len(own) < loaders / ranks + 2 for own in shares)
+    assert {route.number for own in shares for route in own} == set(range(loaders))
+
+
+def test_losing_a_loader_moves_only_its_lanes():
+    before, after = (
+        [home(routes(ids), lane).number for lane in range(200)] for ids in ([0, 1, 2], [0, 2])
+    )
+    assert all(old in (1, new) for old, new in zip(before, after, strict=True))
+    assert min(before.count(number) for number in range(3)) > 45

@@ -1,0 +1,76 @@
+"""The life of a driver: it starts Ray or joins it, and leaves nothing behind."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import eventually, has_ended, python
+
+PRELUDE = """
+import json, os, signal, sys, psutil, ray, raydali
+from raydali._recipes import imagenet_training
+pipe = imagenet_training(file_root=sys.argv[1], batch_size=2)
+"""
+
+
+def test_a_private_ray_is_on_loopback_and_ends_with_its_last_cluster(dataset, tmp_path):
+    script = """
+with raydali.Cluster(1) as first, raydali.Cluster(1) as second:
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+    assert ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"]
+    try:
+        raydali.Cluster(1, gpus_per_loader=64)
+    except raydali.errors.LoaderUnavailableError as error:
+        print(error)
+    first.close()
+    shard = second.serve(pipe).shard()
+    next(shard)
+assert not ray.is_initialized()
+with raydali.Cluster(1) as again:
+    next(again.serve(pipe).shard())
+"""
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    output = python("-c", PRELUDE + script, dataset, env=os.environ | {"HOME": str(tmp_path)})
+    assert "cannot be scheduled: 1 are wanted, with 0 CPU and 64 GPU each" in output
+    assert [path.name for path in tmp_path.iterdir()] == ["ray_bootstrap_config.yaml"]
+
+
+def test_shutting_ray_down_under_a_cluster_does_not_start_another(dataset):
+    script = """
+shard = raydali.Cluster(1).serve(pipe).shard()
+next(shard)
+ray.shutdown()
+try:
+    while True:
+        next(iter(shard))
+except raydali.errors.LoaderUnavailableError as error:
+    print(error, ray.is_initialized())
+"""
+    assert python("-c", PRELUDE + script, dataset).endswith("in a Ray worker. False\n")
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl-c"])
+@pytest.mark.parametrize("joins", [True, False], ids=["joined", "private"])
+def test_a_driver_that_ends_abruptly_leaves_no_actor(nodes, dataset, how, joins):
+    script = """
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cluster = raydali.Cluster(2)
+shard = cluster.serve(pipe).shard()
+status = cluster.status()
+own = [child.pid for child in psutil.Process().children(recursive=True)]
+print(json.dumps([status.coordinator_pid, *(each.pid for each in status.loaders), *own]), flush=True)
+while True:
+    list(shard)
+"""
+    environment = os.environ | {"RAY_ADDRESS": nodes.address if joins else "local"}
+    command = [sys.executable, "-c", PRELUDE + script, dataset]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as driver:
+        processes = json.loads(next(line for line in driver.stdout if line.startswith(b"[")))
+        assert (len(processes) == 3) == joins
+        assert not any(map(has_ended, processes[:3]))
+        driver.send_signal(how)
+        assert driver.wait() != 0
+    eventually(lambda: all(map(has_ended, processes)))

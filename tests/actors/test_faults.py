@@ -1,0 +1,202 @@
+"""What the trainers see when things die, on real Ray."""
+
+import itertools
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import ray
+from chaos import wreak
+from ray._private.internal_api import get_memory_info_reply, get_state_from_address
+from support import eventually, has_ended, pids, refilled, take, training
+
+from raydali import Cluster
+from raydali.errors import LoaderUnavailableError
+
+
+@pytest.fixture(scope="module")
+def expected(dataset):
+    return take(training(dataset).shard(), 40)
+
+
+@pytest.fixture
+def cluster(nodes):
+    with Cluster(2) as cluster:
+        yield cluster
+
+
+def with_trap(pipe, index, spring):
+    """`pipe`, which calls `spring` wherever the sample `index` is read."""
+    plan = pipe._built()
+    (reader,) = plan.readers
+    source = reader.source
+
+    class Trapped:
+        fingerprint = source.fingerprint
+
+        def read(self, indices, readers):
+            if index in indices:
+                spring()
+            return source.read(indices, readers)
+
+    reader = replace(reader, source=Trapped())
+    pipe._plan = replace(plan, readers=(reader,), lead=reader)
+    return pipe
+
+
+def objects_in_store():
+    state = get_state_from_address(ray.get_runtime_context().gcs_address)
+    return get_memory_info_reply(state).store_stats.num_local_objects
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.parametrize("count", [1, 2], ids=["one", "all"])
+def test_lost_loaders_change_no_batch_and_are_replaced(cluster, dataset, expected, how, count):
+    shard = cluster.serve(training(dataset)).shard()
+    seen, victims = take(shard, 8), pids(cluster)[:count]
+    for pid in victims:
+        os.kill(pid, how)
+    assert seen + take(shard, 32) == expected
+    refilled(cluster, victims)
+    eventually(lambda: all(map(has_ended, victims)))
+
+
+def test_a_rank_gets_round_a_frozen_loader_by_itself(nodes, dataset, expected, monkeypatch):
+    monkeypatch.setattr("raydali.actors._pool._FROZEN_S", 1000)
+    with Cluster(2) as cluster:
+        shard = cluster.serve(training(dataset)).shard()
+        seen, frozen = take(shard, 8), pids(cluster)[0]
+        os.kill(frozen, signal.SIGSTOP)
+        assert seen + take(shard, 32) == expected
+        assert frozen in pids(cluster)
+        os.kill(frozen, signal.SIGKILL)
+
+
+def test_many_loaders_dying_together_are_not_blamed_on_a_sample(nodes, dataset, expected):
+    with Cluster(6) as cluster:
+        shard = cluster.serve(training(dataset)).shard()
+        seen = take(shard, 8)
+        for pid in pids(cluster):
+            os.kill(pid, signal.SIGKILL)
+        assert seen + take(shard, 32) == expected
+
+
+def test_batches_flow_while_the_coordinator_is_away(cluster, dataset, expected):
+    shard = cluster.serve(training(dataset)).shard()
+    seen, coordinator = take(shard, 8), cluster.status().coordinator_pid
+    os.kill(coordinator, signal.SIGSTOP)
+    assert seen + take(shard, 32) == expected
+    eventually(lambda: cluster.status().coordinator_pid != coordinator)
+
+
+def test_the_global_checkpoint_comes_back_though_a_rank_is_gone(cluster, dataset):
+    feed = cluster.serve(training(dataset))
+    alive = feed.shard(0, 2)
+    take(alive, 5)
+    with feed.shard(1, 2) as gone:
+        take(gone, 2)
+    eventually(lambda: cluster._pool._checkpoints.get(0) == gone._state)
+    coordinator = cluster.status().coordinator_pid
+    os.kill(coordinator, signal.SIGKILL)
+    eventually(lambda: cluster.status().coordinator_pid != coordinator)
+    eventually(lambda: feed.checkpoint() == gone.state_dict())
+    assert take(feed.shard(1, 2), 2) == take(training(dataset).shard(1, 2), 2)
+
+
+def test_scaling_in_mid_epoch_changes_no_batch(cluster, dataset, expected):
+    shard, seen, ever = cluster.serve(training(dataset)).shard(), [], set()
+    for size in (4, 1, 3, 1):
+        seen += take(shard, 5)
+        cluster.scale(size)
+        assert len(pids(cluster)) == size
+        ever.update(pids(cluster))
+        seen += take(shard, 5)
+    assert seen == expected
+    eventually(lambda: all(map(has_ended, ever - set(pids(cluster)))))
+
+
+def test_a_new_loader_gets_work_from_a_running_rank(cluster, dataset):
+    shard = cluster.serve(training(dataset)).shard()
+    next(shard)
+    cluster.scale(3)
+    eventually(lambda: take(shard, 5) and all(each.samples for each in cluster.status().loaders))
+    assert cluster.status().loaders[-1].rate > 0
+
+
+def test_a_sample_that_kills_every_loader_is_named_by_its_positions(cluster, dataset, tmp_path):
+    def crash():
+        (tmp_path / str(os.getpid())).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    pipe = with_trap(training(dataset, random_shuffle=False, batch_size=2), 5, crash)
+    shard = cluster.serve(pipe).shard()
+    take(shard, 2)
+    with pytest.raises(
+        LoaderUnavailableError, match=r"died while making positions \[4, 5\] of epoch 0"
+    ):
+        next(shard)
+    assert 3 <= len(list(tmp_path.iterdir())) <= 5
+    assert shard.state_dict()["cursor"] == 4
+
+
+def test_an_error_in_code_is_raised_once_with_its_traceback(cluster, dataset, tmp_path):
+    def users_function():
+        with open(tmp_path / "calls", "a") as calls:
+            calls.write("x")
+        raise KeyError("no such class")
+
+    pipe = with_trap(training(dataset, random_shuffle=False, batch_size=2), 2, users_function)
+    shard, before = cluster.serve(pipe).shard(), pids(cluster)
+    next(shard)
+    with pytest.raises(KeyError, match=r"(?s)in users_function.*no such class"):
+        next(shard)
+    assert ((tmp_path / "calls").read_text(), pids(cluster)) == ("x", before)
+
+
+def test_with_no_loader_it_gives_up_in_time_and_loses_nothing(cluster, dataset, expected):
+    feed = cluster.serve(training(dataset))
+    shard, seen = feed.shard(), []
+    seen += take(shard, 3)
+    retired = pids(cluster)
+    cluster.scale(0)
+    eventually(lambda: all(map(has_ended, retired)))
+    shard._executor._timeout = 0.5
+    with pytest.raises(LoaderUnavailableError, match=r"in 0\.5 seconds: none is running"):
+        seen.extend(take(shard, 1)[0] for _ in itertools.count())
+    cluster.scale(1)
+    resumed = feed.shard()
+    resumed.load_state_dict(shard.state_dict())
+    assert seen + take(resumed, 40 - len(seen)) == expected
+
+
+def test_a_rank_that_stops_reading_holds_little_and_stops_no_other(cluster, dataset):
+    feed = cluster.serve(training(dataset, size=128))
+    idle, busy = feed.shard(0, 2), feed.shard(1, 2)
+    next(idle)
+    assert take(busy, 100) == take(training(dataset, size=128).shard(1, 2), 100)
+    made = eventually(lambda: (n := sum(x.samples for x in cluster.status().loaders)) > 350 and n)
+    assert made < 600  # the busy rank took 400
+
+
+def test_a_dead_ranks_batches_are_freed(cluster, dataset):
+    @ray.remote(num_cpus=0)
+    class Rank:
+        def start(self, feed):
+            self.shard = feed.shard()
+            # Nothing is finished from here on, so the batches stay in the object store.
+            self.shard._executor._finisher.submit(signal.pause)
+            self.shard._prefetch()
+            return os.getpid()
+
+    feed = cluster.serve(training(dataset, size=128, prefetch_queue_depth=8))
+    before = objects_in_store()
+    rank = Rank.remote()
+    pid = ray.get(rank.start.remote(feed))
+    eventually(lambda: objects_in_store() > before)
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: objects_in_store() <= before)
+
+
+def test_chaos_changes_no_batch(nodes, dataset):
+    assert sum(wreak(dataset, faults=12, seed=1).values()) == 12

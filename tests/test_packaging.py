@@ -1,0 +1,71 @@
+"""Each way of installing raydali gives one that works outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+
+import pytest
+from support import REPOSITORY, python
+
+pytestmark = pytest.mark.network
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """What pip can be given: an sdist, the wheel built from it, and a git URL."""
+    folder = tmp_path_factory.mktemp("dist")
+    python("-m", "build", "--outdir", folder, REPOSITORY)
+    built = {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
+    return built | {"git": f"git+{REPOSITORY.as_uri()}"}
+
+
+def test_the_wheel_has_the_actors_and_the_types(sources):
+    names = set(zipfile.ZipFile(sources["wheel"]).namelist())
+    assert {"raydali/actors/_loader.py", "raydali/py.typed", "raydali/_native.pyi"} <= names
+    assert {name.split("/")[0].split("-")[0] for name in names} == {"raydali"}
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_bench_runs_on_two_loaders(sources, kind, dataset, tmp_path):
+    if kind == "git" and not (REPOSITORY / ".git").exists():
+        pytest.skip("this is no git checkout")
+    venv.create(tmp_path, symlinks=True)
+    own_python = tmp_path / "bin/python"
+    python("-m", "pip", "--python", own_python, "install", "--no-deps", sources[kind])
+    # Ray and the rest are borrowed. The .pth files there, with this checkout's, are not read.
+    (packages,) = tmp_path.glob("lib/python*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    def run(*command):
+        return subprocess.run(
+            command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True
+        ).stdout
+
+    assert run(own_python, "-c", "import raydali; print(raydali.__file__)").startswith(
+        str(packages)
+    )
+    output = run(tmp_path / "bin/raydali", "bench", dataset, "--loaders", "2", "--seconds", "0.5")
+    assert output.endswith(" images/s\n")
+
+
+def test_a_checkout_that_shadows_the_installed_copy_says_so(tmp_path):
+    shutil.copytree(REPOSITORY / "raydali", tmp_path / "raydali")
+    command = [sys.executable, "-S", "-c", "import raydali"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "is source code, without its compiled extension" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("compiler", "advice"), [("no-such-compiler", "install g++"), ("c++ -nostdinc", "libjpeg-dev")]
+)
+def test_make_names_a_missing_package_in_one_line(compiler, advice):
+    environment = {name: value for name, value in os.environ.items() if "MAKE" not in name}
+    command = ["make", "-s", "toolchain", f"CXX={compiler}"]
+    done = subprocess.run(command, cwd=REPOSITORY, env=environment, capture_output=True, text=True)
+    assert done.returncode != 0
+    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("make")]
+    assert advice in line
