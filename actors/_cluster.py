@@ -129,9 +129,9 @@ class Cluster:
         self.close()
 
     def _check_open(self) -> None:
-        with self._session.connected():
-            if self._closed:
-                raise Disconnected
+        if self._closed:
+            raise Disconnected
+        self._session.check()
 
     def _await(self, ready: Callable[[], bool]) -> None:
         async def look() -> bool:  # the pool is read on its own thread

@@ -8,6 +8,7 @@ import ray
 
 from raydali._kernels.cpu import Cpu
 from raydali._runtime.plan import Plan, Request, Result
+from raydali._sources import Reading
 from raydali.errors import RayDaliError
 
 
@@ -27,6 +28,7 @@ class LoaderStatus:
 
 class Loader:
     def __init__(self, threads: int) -> None:
+        self._reading = Reading(threads)
         self._cpu = Cpu(threads)
         self._plans: dict[int, Plan] = {}
         self._samples = 0
@@ -35,7 +37,7 @@ class Loader:
     def run(self, feed: int, request: Request) -> Result | RayDaliError:
         """Our own errors are returned, so that they reach the user without Ray's wrapping."""
         try:
-            result = self._plans[feed].run(request, self._cpu)
+            result = self._plans[feed].run(request, self._reading, self._cpu)
         except RayDaliError as error:
             return error
         with self._lock:

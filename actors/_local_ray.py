@@ -72,6 +72,8 @@ def _start() -> None:
             include_dashboard=False,
             object_store_memory=min(_MOST_STORE_BYTES, memory // 8),
             logging_level=logging.WARNING,
+            # Ray frees objects once a second, and so would hold a second's worth of spent batches.
+            _system_config={"free_objects_period_milliseconds": 0},
         )
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = multi_node

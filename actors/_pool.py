@@ -60,14 +60,11 @@ class Pool:
         self._version = 0
         self._published = -1
         self._checkpoints: dict[int, Checkpoint | None] = {}  # for a restarted coordinator
-        with session.connected():
-            # On the driver's node, which the job cannot outlive anyway.
-            here = NodeAffinitySchedulingStrategy(
-                ray.get_runtime_context().get_node_id(), soft=True
-            )
-            self.coordinator: Any = _CoordinatorActor.options(
-                num_cpus=0, max_restarts=-1, scheduling_strategy=here
-            ).remote()
+        # On the driver's node, which the job cannot outlive anyway.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        self.coordinator: Any = _CoordinatorActor.options(
+            num_cpus=0, max_restarts=-1, scheduling_strategy=here
+        ).remote()
         session.loop.call_soon_threadsafe(self._start, self._keep_coordinator())
 
     @property
@@ -97,8 +94,8 @@ class Pool:
 
     async def add(self, plan: Plan) -> int:
         """Has the loaders take up a plan, and returns its feed's number."""
-        with self._session.connected():
-            self._plans.append(ray.put(plan))
+        self._session.check()
+        self._plans.append(ray.put(plan))
         self.changed.send()
         return len(self._plans) - 1
 
@@ -124,15 +121,15 @@ class Pool:
     async def _keep_loader(self) -> None:
         slot = asyncio.current_task()
         while True:
-            with self._session.connected():
-                # Ray's own restart would hold up the callers, who can do better elsewhere.
-                actor = _LoaderActor.options(
-                    num_cpus=self._resources["CPU"],
-                    num_gpus=self._resources["GPU"],
-                    max_concurrency=OVERLAP,
-                    max_restarts=0,
-                    scheduling_strategy="SPREAD",
-                ).remote(self._threads)
+            self._session.check()
+            # Ray's own restart would hold up the callers, who can do better elsewhere.
+            actor = _LoaderActor.options(
+                num_cpus=self._resources["CPU"],
+                num_gpus=self._resources["GPU"],
+                max_concurrency=OVERLAP,
+                max_restarts=0,
+                scheduling_strategy="SPREAD",
+            ).remote(self._threads)
             try:
                 await self._tend(slot, Route(next(self._numbers), actor, feeds=0))
             except (RayError, Frozen) as fault:
@@ -201,7 +198,8 @@ class Pool:
                 await self.changed.wait(2 * TICK_S)
 
     def _kill(self, actor: Any, restart: bool = False) -> None:
-        with contextlib.suppress(Disconnected), self._session.connected():
+        with contextlib.suppress(Disconnected):
+            self._session.check()
             ray.kill(actor, no_restart=not restart)
 
 

@@ -1,10 +1,10 @@
 """Calling Ray from the one background thread that all clusters and shards of a process share."""
 
 import asyncio
-import contextlib
 import functools
+import selectors
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -17,6 +17,9 @@ from raydali.errors import LoaderUnavailableError
 T = TypeVar("T")
 
 _RETRY_S = 0.1
+# An object that is freed the moment it arrives is now and then left in the store for good: Ray 2.61
+# did so with 1 in 600. So the reference to it is kept a little longer.
+_LINGER_S = 0.05
 
 
 class Disconnected(LoaderUnavailableError):
@@ -36,19 +39,18 @@ class Session:
         self._identity = _identity()
         self.loop = _loop()
 
-    @contextlib.contextmanager
-    def connected(self) -> Iterator[None]:
-        """Guards a call to Ray. One after `ray.shutdown()` would start a new Ray, or crash."""
-        with _connect_or_shutdown_lock:
-            if not ray.is_initialized() or _identity() != self._identity:
-                raise Disconnected
-            yield
+    def check(self) -> None:
+        """Comes before each call to Ray: one after `ray.shutdown()` would start a new Ray."""
+        if not ray.is_initialized() or _identity() != self._identity:
+            raise Disconnected
 
     def call(self, method: Any, *args: Any) -> "asyncio.Future[Any]":
         """Calls an actor. The result is fetched at once, so a node lost later cannot take it."""
-        with self.connected():
-            pending = method.remote(*args).future()
-        return unheeded(asyncio.wrap_future(pending, loop=self.loop))
+        self.check()
+        reference = method.remote(*args)
+        answer = asyncio.wrap_future(reference.future(), loop=self.loop)
+        answer.add_done_callback(lambda _: self.loop.call_later(_LINGER_S, lambda: reference))
+        return unheeded(answer)
 
     async def insist(self, method: Any, *args: Any) -> Any:
         """Calls an actor that Ray restarts, until it answers or has been killed for good."""
@@ -80,8 +82,26 @@ def _identity() -> tuple[str, str]:
     return context.get_node_id(), context.get_job_id()
 
 
+class _Selector(selectors.DefaultSelector):
+    """Lets Ray shut down only while the background thread is idle.
+
+    Merely dropping a reference to an object or an actor during a shutdown ends the process.
+    """
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        _connect_or_shutdown_lock.release()
+        try:
+            return super().select(timeout)
+        finally:
+            _connect_or_shutdown_lock.acquire()
+
+
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="raydali-actors", daemon=True).start()
+    def run() -> None:
+        with _connect_or_shutdown_lock:
+            loop.run_forever()
+
+    loop = asyncio.SelectorEventLoop(_Selector())
+    threading.Thread(target=run, name="raydali-actors", daemon=True).start()
     return loop

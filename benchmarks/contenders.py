@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import raydali
 from raydali._recipes import MEAN, STD, imagenet_training
@@ -47,7 +48,7 @@ def dali(paths: list[str], labels: list[int]) -> Batches:
         images = fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=fn.random.coin_flip())
         pipe.set_outputs(images, classes)
     while True:  # through DLPack, which spares DALI the copy that its own iterator makes
-        yield torch.from_dlpack(pipe.run()[0].as_tensor())
+        yield from_dlpack(pipe.run()[0].as_tensor())
 
 
 def _torchvision_recipe() -> Callable[[torch.Tensor], torch.Tensor]:

@@ -40,10 +40,10 @@ def stalls(cluster: raydali.Cluster, shard: raydali.Shard) -> None:
 
 def resumes(where: str, shard: raydali.Shard) -> None:
     times: dict[int, list[float]] = {0: [], EPOCH - 64: []}
-    for cursor in [*times] * TRIALS:
-        time.sleep(0.5)  # for the batches that were prefetched last time
+    for epoch, cursor in enumerate([*times] * TRIALS):
+        time.sleep(0.5)  # for the last prefetch to end; none of it is of use in this epoch
         began = time.perf_counter()
-        shard.load_state_dict(shard.state_dict() | {"cursor": cursor})
+        shard.load_state_dict(shard.state_dict() | {"epoch": 3 * epoch + 3, "cursor": cursor})
         next(shard)
         times[cursor].append((time.perf_counter() - began) * 1000)
     for cursor, each in times.items():

@@ -20,8 +20,13 @@ class DecodeOptions:
         self, adjust_orientation: bool = True, bgr: bool = False, fast_idct: bool = False
     ) -> None: ...
 
-def read_files(workers: Workers, paths: Sequence[bytes]) -> list[NDArray[np.uint8] | int]:
-    """Each file's contents, or the errno of the failure to read it."""
+def file_sizes(workers: Workers, paths: Sequence[bytes]) -> list[int]:
+    """Each file's size, or a negative errno."""
+
+def read_files(
+    workers: Workers, paths: Sequence[bytes], rooms: Sequence[NDArray[np.uint8]]
+) -> list[int]:
+    """Fills each room with a file of exactly its size. Returns that size, or a negative errno."""
 
 def probe(files: Sequence[NDArray[np.uint8]], options: DecodeOptions) -> list[list[int]]:
     """Each JPEG's upright height, width and channels; zeros for a file that is left to Pillow."""

@@ -1,4 +1,4 @@
-"""Random kills, freezes, rescales and resumes, with every batch checked against one made in process.
+"""Random kills, freezes, rescales and resumes, each batch checked against the in-process one.
 
 CI runs a few. For many: python tools/loopback.py python tests/chaos.py --faults 1000
 """

@@ -6,6 +6,7 @@ from typing import Protocol
 from raydali._kernels.cpu import Cpu
 from raydali._order.checkpoint import Checkpoint
 from raydali._runtime.plan import Plan, Request, Result
+from raydali._sources import Reading
 
 # While one batch is in the native kernels, another can be in Python, so the workers never wait.
 OVERLAP = 2
@@ -34,11 +35,12 @@ class LocalExecutor:
 
     def __init__(self, plan: Plan, threads: int) -> None:
         self._plan = plan
+        self._reading = Reading(threads)
         self._cpu = Cpu(threads)
         self._batches = ThreadPoolExecutor(OVERLAP, "raydali-batch")
 
     def submit(self, request: Request) -> Future[Result]:
-        return self._batches.submit(self._plan.run, request, self._cpu)
+        return self._batches.submit(self._plan.run, request, self._reading, self._cpu)
 
     def wait(self, future: Future[Result]) -> Result:
         return future.result()

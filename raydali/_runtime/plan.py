@@ -14,7 +14,7 @@ from raydali._order.checkpoint import Checkpoint
 from raydali._order.hashing import fingerprint
 from raydali._order.order import Order
 from raydali._runtime.program import NodeError, Program
-from raydali._sources import Source
+from raydali._sources import Reading, Source
 from raydali.errors import CorruptSampleError, DatasetError, PipelineError
 
 
@@ -111,13 +111,13 @@ class Plan:
         finish = Finish(Program.compile(self.program.outputs, serials), serials)
         return replace(self, program=program), finish
 
-    def run(self, request: Request, cpu: Cpu) -> Result:
+    def run(self, request: Request, reading: Reading, cpu: Cpu) -> Result:
         seed, epoch, positions = request.seed, request.epoch, request.positions
         indices = {
             reader.serial: reader.order.indices(seed, epoch, positions, self.epoch_size)
             for reader in self.readers
         }
-        data = {r.serial: r.source.read(indices[r.serial], cpu.readers) for r in self.readers}
+        data = {r.serial: r.source.read(indices[r.serial], reading) for r in self.readers}
         shard_id = self.readers[0].order.shard_id if self.readers else 0
         try:
             outputs = self.program.run(data, Context(cpu, seed, shard_id, epoch, positions))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from raydali import _native
 from raydali._graph.samples import Samples
 from raydali._order.hashing import fingerprint
+from raydali._sources import Reading
 from raydali.errors import DatasetError
 
 # Failures that a network filesystem or a busy machine gets over, and the pauses before each retry.
@@ -54,29 +55,28 @@ class Files:
     def describe(self, index: int) -> str:
         return os.fsdecode(self._path(index))
 
-    def read(self, indices: NDArray[np.int64], readers: _native.Workers) -> tuple[Samples, Samples]:
+    def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, Samples]:
         paths = [self._path(index) for index in indices.tolist()]
-        found = _native.read_files(readers, paths)
-        contents = [_insist(path, got, readers) for path, got in zip(paths, found, strict=True)]
-        return Samples(contents), Samples(self.labels[indices, None])
+        return _read_all(paths, reading), Samples(self.labels[indices, None])
 
     def _path(self, index: int) -> bytes:
         return self.root + self.names[self.ends[index] : self.ends[index + 1]].tobytes()
 
 
-def _insist(
-    path: bytes, outcome: NDArray[np.uint8] | int, readers: _native.Workers
-) -> NDArray[np.uint8]:
-    """A file's contents, given the outcome of the first try to read it."""
-    for pause in _PAUSES_S:
-        if not isinstance(outcome, int) or outcome not in _PASSING:
-            break
-        time.sleep(pause)
-        (outcome,) = _native.read_files(readers, [path])
-    if isinstance(outcome, int):
-        raise DatasetError(
-            f"{os.fsdecode(path)} cannot be read on {os.uname().nodename}: "
-            f"{os.strerror(outcome)}.\n"
-            "Every listed file must be readable at that path wherever the pipeline runs."
-        )
-    return outcome
+def _read_all(paths: list[bytes], reading: Reading) -> Samples:
+    pauses = list(_PAUSES_S)
+    while True:
+        outcomes = _native.file_sizes(reading.threads, paths)
+        if min(outcomes) >= 0:
+            contents = Samples(reading.buffers.batch([(size,) for size in outcomes], np.uint8))
+            outcomes = _native.read_files(reading.threads, paths, list(contents))
+            if min(outcomes) >= 0:
+                return contents
+        path, error = next((p, -o) for p, o in zip(paths, outcomes, strict=True) if o < 0)
+        if error not in _PASSING or not pauses:
+            raise DatasetError(
+                f"{os.fsdecode(path)} cannot be read on {os.uname().nodename}: "
+                f"{os.strerror(error)}.\n"
+                "Every listed file must be readable at that path wherever the pipeline runs."
+            )
+        time.sleep(pauses.pop(0))

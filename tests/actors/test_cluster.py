@@ -12,6 +12,7 @@ from support import eventually, has_ended, make_dataset, pids, take, take_global
 from raydali import Cluster, LastBatchPolicy, fn, pipeline_def, types
 from raydali._kernels.cpu import Cpu
 from raydali._runtime.plan import Request
+from raydali._sources import Reading
 from raydali.errors import CorruptSampleError, DatasetError, LoaderUnavailableError, PipelineError
 
 
@@ -62,7 +63,7 @@ def test_a_batch_can_come_from_several_loaders(nodes, dataset):
 
 def test_only_8_bit_pixels_cross_the_network(dataset):
     plan, _ = training(dataset)._built().split()
-    sent = plan.run(Request(0, 0, np.arange(4)), Cpu(1))
+    sent = plan.run(Request(0, 0, np.arange(4)), Reading(1), Cpu(1))
     assert [output.data.dtype.name for output in sent.outputs] == ["uint8", "int32"]
 
 

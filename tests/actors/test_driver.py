@@ -61,7 +61,8 @@ cluster = raydali.Cluster(2)
 shard = cluster.serve(pipe).shard()
 status = cluster.status()
 own = [child.pid for child in psutil.Process().children(recursive=True)]
-print(json.dumps([status.coordinator_pid, *(each.pid for each in status.loaders), *own]), flush=True)
+actors = [status.coordinator_pid, *(loader.pid for loader in status.loaders)]
+print(json.dumps(actors + own), flush=True)
 while True:
     list(shard)
 """

@@ -35,10 +35,10 @@ def with_trap(pipe, index, spring):
     class Trapped:
         fingerprint = source.fingerprint
 
-        def read(self, indices, readers):
+        def read(self, indices, reading):
             if index in indices:
                 spring()
-            return source.read(indices, readers)
+            return source.read(indices, reading)
 
     reader = replace(reader, source=Trapped())
     pipe._plan = replace(plan, readers=(reader,), lead=reader)

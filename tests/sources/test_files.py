@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from raydali import Pipeline, _native, fn
+from raydali._sources import Reading
 from raydali._sources.files import Files
 from raydali.errors import DatasetError
 
@@ -100,10 +101,10 @@ def test_what_is_not_a_readable_file_is_named(tmp_path):
 @pytest.mark.parametrize(("failures", "succeeds"), [(3, True), (4, False)])
 def test_a_passing_failure_to_read_is_retried(tmp_path, failures, succeeds):
     source = Files.pack(str(tree(tmp_path, "1.jpg")), ["1.jpg"], [0])
-    outcomes = [[errno.ESTALE]] * failures + [mock.DEFAULT]
+    outcomes = [[-errno.ESTALE]] * failures + [mock.DEFAULT]
     with (
         mock.patch("raydali._sources.files._PAUSES_S", (0, 0, 0)),
         mock.patch.object(_native, "read_files", wraps=_native.read_files, side_effect=outcomes),
         contextlib.nullcontext() if succeeds else pytest.raises(DatasetError, match="Stale"),
     ):
-        assert source.read(np.array([0]), _native.Workers(1))[0][0].tobytes() == b"1.jpg"
+        assert source.read(np.array([0]), Reading(1))[0][0].tobytes() == b"1.jpg"

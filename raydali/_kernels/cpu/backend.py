@@ -5,11 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from raydali import _native
-from raydali._kernels.buffers import Buffers
+from raydali._buffers import Buffers
 
 T = TypeVar("T")
-
-_LEAST_READERS = 4  # they mostly wait, for long on a network filesystem
 
 
 class Cpu:
@@ -17,7 +15,6 @@ class Cpu:
 
     def __init__(self, threads: int) -> None:
         self.workers = _native.Workers(threads)
-        self.readers = _native.Workers(max(threads, _LEAST_READERS))
         self.buffers = Buffers()
         self._python = ThreadPoolExecutor(threads, "raydali-kernel")
 

@@ -5,43 +5,38 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <new>
 
 namespace raydali {
 namespace {
 
-int read_all(int descriptor, File& file) {
+int64_t read_all(int descriptor, uint8_t* data, size_t size) {
   struct stat status;
-  if (fstat(descriptor, &status) != 0) return errno;
-  if (!S_ISREG(status.st_mode)) return S_ISDIR(status.st_mode) ? EISDIR : EINVAL;
-  const size_t size = status.st_size;
-  file.data.reset(new (std::nothrow) uint8_t[size]);
-  if (!file.data) return ENOMEM;
-  while (file.size < size) {
-    const ssize_t got = read(descriptor, file.data.get() + file.size, size - file.size);
-    if (got > 0)
-      file.size += got;
-    else if (got == 0)
-      return EIO;  // it shrank while being read
-    else if (errno != EINTR)
-      return errno;
+  if (fstat(descriptor, &status) != 0) return -errno;
+  if (size_t(status.st_size) != size) return -EAGAIN;
+  for (size_t done = 0; done < size;) {
+    const ssize_t got = read(descriptor, data + done, size - done);
+    if (got == 0) return -EAGAIN;
+    if (got < 0 && errno != EINTR) return -errno;
+    if (got > 0) done += got;
   }
-  return 0;
+  return size;
 }
 
 }  // namespace
 
-File read_file(const std::string& path) {
-  File file;
-  // Without O_NONBLOCK, opening a named pipe would wait forever. It has no effect on a plain file.
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) {
-    file.error = errno;
-    return file;
-  }
-  file.error = read_all(descriptor, file);
+int64_t file_size(const char* path) {
+  struct stat status;
+  if (stat(path, &status) != 0) return -errno;
+  if (S_ISREG(status.st_mode)) return status.st_size;
+  return S_ISDIR(status.st_mode) ? -EISDIR : -EINVAL;  // opening a pipe would wait forever
+}
+
+int64_t read_file(const char* path, uint8_t* data, size_t size) {
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return -errno;
+  const int64_t outcome = read_all(descriptor, data, size);
   close(descriptor);
-  return file;
+  return outcome;
 }
 
 }  // namespace raydali

@@ -1,18 +1,14 @@
-// Reading a whole local file.
+// Reading whole local files. A failure is returned as a negative errno.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <string>
 
 namespace raydali {
 
-struct File {
-  std::unique_ptr<uint8_t[]> data;
-  size_t size = 0;
-  int error = 0;  // errno
-};
+int64_t file_size(const char* path);
 
-File read_file(const std::string& path);
+// Returns `size`. It is a failure if the file no longer has that size.
+int64_t read_file(const char* path, uint8_t* data, size_t size);
 
 }  // namespace raydali

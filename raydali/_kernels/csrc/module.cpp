@@ -20,6 +20,7 @@ namespace raydali {
 namespace {
 
 using ByteArray = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using RoomArray = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using SourceArray = nb::ndarray<const uint8_t, nb::device::cpu>;
 using TargetArray = nb::ndarray<nb::ndim<3>, nb::device::cpu>;
 using FactorArray = nb::ndarray<const float, nb::shape<-1, kMaxChannels>, nb::c_contig>;
@@ -112,25 +113,27 @@ std::vector<std::array<int, 3>> probe_batch(const std::vector<ByteArray>& files,
   return shapes;
 }
 
-nb::list read_batch(Workers& workers, const std::vector<nb::bytes>& names) {
-  std::vector<std::string> paths;
-  for (const auto& name : names) paths.emplace_back(name.c_str(), name.size());
-  std::vector<File> files(paths.size());
-  {
-    nb::gil_scoped_release released;
-    workers.run(paths.size(), [&](size_t i) { files[i] = read_file(paths[i]); });
-  }
-  nb::list contents;
-  for (File& file : files) {
-    if (file.error) {
-      contents.append(file.error);
-      continue;
-    }
-    uint8_t* const data = file.data.release();
-    nb::capsule owner(data, [](void* data) noexcept { delete[] static_cast<uint8_t*>(data); });
-    contents.append(nb::ndarray<nb::numpy, uint8_t>(data, {file.size}, owner));
-  }
-  return contents;
+template <typename Work>
+std::vector<int64_t> for_each_file(Workers& workers, const std::vector<nb::bytes>& names,
+                                   Work work) {
+  std::vector<const char*> paths;
+  for (const auto& name : names) paths.push_back(name.c_str());
+  std::vector<int64_t> outcomes(paths.size());
+  nb::gil_scoped_release released;
+  workers.run(paths.size(), [&](size_t i) { outcomes[i] = work(paths[i], i); });
+  return outcomes;
+}
+
+std::vector<int64_t> file_sizes(Workers& workers, const std::vector<nb::bytes>& paths) {
+  return for_each_file(workers, paths, [](const char* path, size_t) { return file_size(path); });
+}
+
+std::vector<int64_t> read_files(Workers& workers, const std::vector<nb::bytes>& paths,
+                                const std::vector<RoomArray>& rooms) {
+  require(rooms.size() == paths.size(), "each file needs its room");
+  return for_each_file(workers, paths, [&](const char* path, size_t i) {
+    return read_file(path, rooms[i].data(), rooms[i].size());
+  });
 }
 
 std::pair<std::vector<int32_t>, std::vector<float>> weights_of(const ByteArray& axes, size_t axis) {
@@ -165,7 +168,8 @@ NB_MODULE(_native, module) {
   nb::class_<DecodeOptions>(module, "DecodeOptions")
       .def(nb::init<bool, bool, bool>(), "adjust_orientation"_a = true, "bgr"_a = false,
            "fast_idct"_a = false);
-  module.def("read_files", read_batch, "workers"_a, "paths"_a);
+  module.def("file_sizes", file_sizes, "workers"_a, "paths"_a);
+  module.def("read_files", read_files, "workers"_a, "paths"_a, "rooms"_a.noconvert());
   module.def("probe", probe_batch, "files"_a, "options"_a);
   module.def("weights", weights_of, "axes"_a, "axis"_a);
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),

@@ -1,6 +1,6 @@
 import numpy as np
 
-from raydali._kernels.buffers import Buffers
+from raydali._buffers import Buffers
 
 SHAPES = [(512, 512)] * 2
 

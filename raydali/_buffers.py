@@ -48,7 +48,8 @@ class Buffers:
         with self._lock:
             for _ in range(len(self._idle)):
                 block = self._idle.popleft()
-                if size <= block.size <= 2 * size:
+                if size <= block.size <= 4 * size:
                     return block
                 self._idle.append(block)
-        return np.empty(size + size // 8, np.uint8)  # to fit the next batch too, if sizes vary
+        # Larger, to fit later batches too if sizes vary. Pages that are never used cost nothing.
+        return np.empty(size + size // 2, np.uint8)
