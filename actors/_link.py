@@ -28,7 +28,7 @@ class Link:
     ) -> None:
         self.routes: list[Route] = []  # the loaders that serve the feed, as far as we know
         self.changed = Signal()
-        self.severed = False  # the cluster is closed, so no more loaders will come
+        self.severed = False  # the cluster or the shard is closed, so no loader will come
 
         self._session = session
         self._coordinator = coordinator
@@ -57,6 +57,7 @@ class Link:
         self._beat_now()
 
     def close(self) -> None:
+        self.severed = True
         self._beating.cancel()
         self._session.spawn(self._send())
 

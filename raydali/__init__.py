@@ -1,13 +1,22 @@
 """Fast, resumable data loading with DALI's API, in process or on a pool of Ray actors."""
 
+import glob
 import importlib.util
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if importlib.util.find_spec("raydali._native") is None:
-    raise ImportError(
-        f"The raydali in {__path__[0]} is source code, without its compiled extension.\n"
-        "Run from another folder to use the installed copy, or build this one: pip install -e ."
-    )
+    # This is a checkout, in the working folder, which Ray puts on its workers' path too. It has no
+    # compiled extension, so the modules come from the installed copy that it hides.
+    _patterns = (os.path.join(glob.escape(entry), "raydali", "_native.*.so") for entry in sys.path)
+    _installed = [os.path.dirname(found) for pattern in _patterns for found in glob.glob(pattern)]
+    if not _installed:
+        raise ImportError(
+            f"The raydali in {__path__[0]} is source code, without its compiled extension.\n"
+            "Build and install it: pip install ."
+        )
+    __path__ = _installed[:1]
 
 from raydali import errors, fn, tensors, types
 from raydali._checkpoint_files import load_checkpoint, save_checkpoint

@@ -51,8 +51,13 @@ def test_bench_runs_on_two_loaders(sources, kind, dataset, tmp_path):
     output = run(tmp_path / "bin/raydali", "bench", dataset, "--loaders", "2", "--seconds", "0.5")
     assert output.endswith(" images/s\n")
 
+    (tmp_path / "raydali").symlink_to(REPOSITORY / "raydali")  # as if run from inside the checkout
+    assert run(own_python, "-c", "import raydali; print(raydali.fn.__file__)").startswith(
+        str(packages)
+    )
 
-def test_a_checkout_that_shadows_the_installed_copy_says_so(tmp_path):
+
+def test_a_checkout_that_was_never_built_says_so(tmp_path):
     shutil.copytree(REPOSITORY / "raydali", tmp_path / "raydali")
     command = [sys.executable, "-S", "-c", "import raydali"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -143,8 +143,10 @@ def _number(state: Any, name: str) -> int:
         raise not_a_checkpoint(f"it is a {type(state).__name__}, not a dictionary")
     if name not in state:
         raise not_a_checkpoint(f"it has no {name!r}")
-    try:  # checkpointing libraries may give back their own kind of integer
-        if 0 <= (number := operator.index(state[name])) < 2**64:
+    try:  # a store may give back its own kind of integer, or a float
+        value = state[name]
+        exact = isinstance(value, float) and value.is_integer() and value < 2**53
+        if 0 <= (number := int(value) if exact else operator.index(value)) < 2**64:
             return number
     except TypeError:
         pass

@@ -161,6 +161,12 @@ def test_a_file_that_an_editor_saved_again_still_loads(dataset, tmp_path, encodi
     assert raydali.load_checkpoint(tmp_path / "state") == state
 
 
+def test_a_store_may_change_the_kind_of_number(dataset):
+    state = state_after(training(dataset), 2)
+    for kind in (float, np.int64, np.array):
+        assert Checkpoint.parse({name: kind(n) for name, n in state.items()}).to_dict() == state
+
+
 def test_it_saves_to_paths_urls_and_filesystems(dataset, tmp_path):
     state = state_after(training(dataset), 2)
     inside = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
