@@ -65,7 +65,7 @@ class Cluster:
         self._own_ray = _local_ray.join()
         self._each = {"CPU": 0 if self._own_ray else cpus_per_loader, "GPU": gpus_per_loader}
         self._session = Session()
-        self._pool = Pool(self._session, threads, self._each)
+        self._pool = Pool(self._session, threads, self._each, timeout)
         try:
             self.scale(num_loaders)
         except BaseException:

@@ -17,34 +17,46 @@ class Report:
     state: Checkpoint
     origin: Place  # where it started, or last jumped to
     ticket: int  # drawn anew at each such start
+    moved: bool  # by a step or a jump, since the shard was made
 
 
 @dataclass
 class Board:
     """The latest reports of one feed's ranks."""
 
-    reports: dict[int, Report] = field(default_factory=dict)
-    inherited: Checkpoint | None = None  # from before the coordinator was restarted
+    runs: dict[int, dict[int, Report]] = field(default_factory=dict)  # by world size, then rank
+    world_size: int = 0  # of the run that moved last
+    floor: Checkpoint | None = None  # what is known of the ranks that have not reported
 
     def post(self, report: Report) -> None:
-        earlier = self.reports.get(report.rank)
-        if next(iter(self.reports.values()), report).world_size != report.world_size:
-            self.reports, self.inherited = {}, None
-        elif earlier and earlier.ticket != report.ticket:
-            # A restore ends the run that the earlier report was part of, for all of its ranks.
-            kept = {rank: r for rank, r in self.reports.items() if r.origin != earlier.origin}
-            self.reports, self.inherited = kept, None
-        self.reports[report.rank] = report
+        reports = self.runs.setdefault(report.world_size, {})
+        earlier = reports.get(report.rank)
+        if report == earlier:
+            return
+        restored = earlier is not None and earlier.ticket != report.ticket
+        if restored or report.world_size != self.world_size:
+            known = self.checkpoint()
+            if known and not report.moved:  # it may be about to ask where to resume
+                return
+            if known and self.world_size:
+                self.floor = _earliest([known, report.state.at(report.origin)])
+            self.world_size = report.world_size
+        if earlier and restored:  # that ends the earlier report's run, for all of its ranks
+            for rank in [rank for rank, other in reports.items() if other.origin == earlier.origin]:
+                del reports[rank]
+        if report.moved or self.floor is None:
+            reports[report.rank] = report
 
     def checkpoint(self) -> Checkpoint | None:
         """The newest state that every rank has reached."""
-        reports = list(self.reports.values())
-        states = [report.state for report in reports]
-        if not reports or len(reports) < reports[0].world_size:
-            if self.inherited is None:
-                return None
-            states.append(self.inherited)
-        return min(states, key=lambda state: state.place)
+        states = [report.state for report in self.runs.get(self.world_size, {}).values()]
+        if states and len(states) == self.world_size:
+            return _earliest(states)
+        return self.floor and _earliest([*states, self.floor])
+
+
+def _earliest(states: list[Checkpoint]) -> Checkpoint:
+    return min(states, key=lambda state: state.place)
 
 
 class Coordinator:
@@ -70,5 +82,5 @@ class Coordinator:
     def publish(self, routing: Routing, checkpoints: dict[int, Checkpoint | None]) -> None:
         if self._routing.version < 0:  # this is a fresh start
             for feed, checkpoint in checkpoints.items():
-                self._boards.setdefault(feed, Board()).inherited = checkpoint
+                self._boards.setdefault(feed, Board()).floor = checkpoint
         self._routing = routing

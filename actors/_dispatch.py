@@ -5,7 +5,7 @@ import collections
 import time
 from typing import Any
 
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from raydali._runtime.plan import Request, Result
 from raydali.actors._link import Link
@@ -108,8 +108,8 @@ class Dispatcher:
             answer: Any = await self._session.call(route.actor.run, self._feed, request)
         except RayTaskError:
             raise
-        except RayError:
-            self._link.bury(route)
+        except RayError as fault:
+            self._link.shun(route, for_good=isinstance(fault, ActorDiedError))
             raise _Died(at_work) from None
         if not isinstance(answer, Result):
             raise answer

@@ -36,7 +36,12 @@ class Feed:
             raise PipelineError("rank and world_size go together. Give both, or neither.")
         outline, schedule = self._outline, self._outline.schedule(rank, world_size)
         executor = RemoteExecutor(
-            self._coordinator, self._number, self._finish, schedule, outline.start, self._timeout
+            self._coordinator,
+            self._number,
+            self._finish,
+            schedule,
+            outline.start_of(schedule),
+            self._timeout,
         )
         return Shard(outline, schedule, executor)
 

@@ -11,6 +11,7 @@ from raydali.actors._session import Disconnected, Session
 from raydali.actors._waiting import Signal
 
 _BEAT_S = 1.0
+_SHUN_S = 2.0
 _HURRIED_BEAT_S = 0.1  # while there is no loader to ask
 
 
@@ -33,28 +34,33 @@ class Link:
         self._session = session
         self._coordinator = coordinator
         self._feed = feed
-        self._report = Report(rank, world_size, start, start.place, secrets.randbits(64))
+        self._report = Report(rank, world_size, start, start.place, secrets.randbits(64), False)
         self._routing = Routing()
-        self._dead: set[Route] = set()
+        self._shunned: set[Route] = set()
         self._hurry = Signal()
         self._urgent = False
         self._beating = session.spawn(self._beat())
 
     def note(self, state: Checkpoint, jumped: bool) -> None:
-        if jumped:
-            self._report = replace(
-                self._report, state=state, origin=state.place, ticket=secrets.randbits(64)
-            )
-        else:
-            self._report = replace(self._report, state=state)
+        origin: dict[str, Any] = (
+            {"origin": state.place, "ticket": secrets.randbits(64)} if jumped else {}
+        )
+        self._report = replace(self._report, state=state, moved=True, **origin)
         if jumped or state.cursor == 0:  # a job may end with its epoch, before the next beat
             self._session.loop.call_soon_threadsafe(self._beat_now)
 
-    def bury(self, route: Route) -> None:
-        """Stops using a loader, without waiting to hear of its death."""
-        self._dead.add(route)
+    def shun(self, route: Route, for_good: bool) -> None:
+        """Stops using a loader at once: for good, or for a while if it may only be out of reach."""
+
+        def pardon() -> None:
+            self._shunned.discard(route)
+            self._update()
+
+        self._shunned.add(route)
         self._update()
         self._beat_now()
+        if not for_good:
+            self._session.loop.call_later(_SHUN_S, pardon)
 
     def close(self) -> None:
         self.severed = True
@@ -87,6 +93,6 @@ class Link:
 
     def _update(self) -> None:
         serving = self._routing.serving(self._feed)
-        self._dead.intersection_update(serving)
-        self.routes = [route for route in serving if route not in self._dead]
+        self._shunned.intersection_update(serving)
+        self.routes = [route for route in serving if route not in self._shunned]
         self.changed.send()

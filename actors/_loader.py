@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from dataclasses import dataclass
 
 import ray
@@ -32,14 +33,18 @@ class Loader:
         self._cpu = Cpu(threads)
         self._plans: dict[int, Plan] = {}
         self._samples = 0
+        self._busy_since: dict[int, float] = {}  # by thread
         self._lock = threading.Lock()
 
     def run(self, feed: int, request: Request) -> Result | RayDaliError:
         """Our own errors are returned, so that they reach the user without Ray's wrapping."""
+        self._busy_since[threading.get_ident()] = time.monotonic()
         try:
             result = self._plans[feed].run(request, self._reading, self._cpu)
         except RayDaliError as error:
             return error
+        finally:
+            del self._busy_since[threading.get_ident()]
         with self._lock:
             self._samples += len(request.positions)
         return result
@@ -51,7 +56,9 @@ class Loader:
         self._plans[feed] = plan
 
     @ray.method(concurrency_group="control")
-    def status(self) -> LoaderStatus:
-        context = ray.get_runtime_context()
+    def status(self) -> tuple[LoaderStatus, float]:
+        """Also the seconds that it has spent on its oldest request."""
+        context, now = ray.get_runtime_context(), time.monotonic()
         gpus = tuple(context.get_accelerator_ids().get("GPU", ()))
-        return LoaderStatus(os.getpid(), context.get_node_id(), gpus, self._samples)
+        status = LoaderStatus(os.getpid(), context.get_node_id(), gpus, self._samples)
+        return status, now - min(self._busy_since.copy().values(), default=now)

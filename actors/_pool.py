@@ -42,7 +42,9 @@ class Frozen(Exception):
 
 
 class Pool:
-    def __init__(self, session: Session, threads: int, resources: dict[str, float]) -> None:
+    def __init__(
+        self, session: Session, threads: int, resources: dict[str, float], timeout: float
+    ) -> None:
         self.statuses: dict[int, LoaderStatus] = {}
         self.failed_starts = 0  # in a row
         self.last_failure = ""
@@ -52,6 +54,7 @@ class Pool:
         self._session = session
         self._threads = threads
         self._resources = resources
+        self._timeout = timeout
         self._plans: list[Any] = []  # in the object store, by feed
         self._numbers = itertools.count()
         self._slots: list[asyncio.Task[None]] = []  # each keeps one loader alive
@@ -145,7 +148,7 @@ class Pool:
 
     async def _tend(self, slot: "asyncio.Task[Any] | None", route: Route) -> None:
         """Gives a loader its plans and takes its pulse, until it fails."""
-        status = await self._session.call(route.actor.status)  # Ray may have to find room first
+        status, _ = await self._session.call(route.actor.status)  # Ray may need to find room first
         history: collections.deque[tuple[float, int]] = collections.deque(maxlen=_RATE_TICKS)
         patience = Patience(_FROZEN_S, _FROZEN_S)
         while True:
@@ -162,7 +165,9 @@ class Pool:
                 rate = (status.samples - before) / (now - then) if now > then else 0.0
                 self.statuses[route.number] = replace(status, rate=rate)
             await asyncio.sleep(TICK_S)
-            status = await _answer(self._session.call(route.actor.status), patience)
+            status, busy = await _answer(self._session.call(route.actor.status), patience)
+            if busy > max(self._timeout, _FROZEN_S):  # as on a read from a hung filesystem
+                raise Frozen(f"it has been stuck on one batch for {busy:.0f} seconds")
 
     def _route(self, slot: "asyncio.Task[Any] | None", route: Route | None) -> None:
         if self._routes.get(slot) is route:

@@ -23,8 +23,8 @@ _LINGER_S = 0.05
 
 
 class Disconnected(LoaderUnavailableError):
-    def __init__(self) -> None:
-        super().__init__(
+    def __str__(self) -> str:
+        return (
             "The cluster is closed, or this process is not connected to its Ray.\n"
             "Read a feed inside the `with Cluster(...)` block, in the driver or in a Ray worker."
         )

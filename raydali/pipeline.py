@@ -96,6 +96,7 @@ class Pipeline:
         self._outputs: tuple[DataNode, ...] = ()
         self._plan: Plan | None = None
         self._own: Shard | None = None  # the one that `run` or an iterator reads
+        self._dealt = False  # whether it has been dealt to ranks
 
     @property
     def batch_size(self) -> int | None:
@@ -149,7 +150,9 @@ class Pipeline:
 
     def run(self) -> tuple[TensorList, ...]:
         """The next batch. It is always full, and one epoch follows another without end."""
-        shard = self._own or self._take_over(None, None, LastBatchPolicy.FILL)
+        shard = self._own
+        if shard is None or shard._schedule.policy is not LastBatchPolicy.FILL:
+            shard = self._take_over(None, None, LastBatchPolicy.FILL)
         return tuple(next(iter(shard)))
 
     def reset(self) -> None:
@@ -163,6 +166,11 @@ class Pipeline:
 
     def checkpoint(self, filename: str | os.PathLike[str] | None = None) -> bytes:
         """Where `run`, or the iterator over this pipeline, stands. Also saved to `filename`."""
+        if self._dealt and not self._own:
+            raise PipelineError(
+                "This pipeline is read through shards, and does not know where they stand.\n"
+                "Use state_dict() on the shard, or on its iterator."
+            )
         state = self._own._state if self._own else self._start(self._built())
         if filename is not None:
             write_atomically(filename, state.to_bytes())
@@ -240,6 +248,7 @@ class Pipeline:
                 "The reader already takes one slice of the dataset, which would be divided again."
                 "\nRemove shard_id and num_shards from the reader: shard() deals out the samples."
             )
+        self._dealt = True
         return plan, self._outline(plan, global_batch_size, policy)
 
     def _take_over(self, reader_name: str | None, size: int | None, policy: object) -> Shard:

@@ -1,6 +1,7 @@
 """One rank's iterator, and the batches that it yields."""
 
 import os
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -64,8 +65,8 @@ class Shard:
         self._close = weakref.finalize(self, executor.close)
         self._window: Window | None = None
         self._epoch_ended = False
-        self._state = outline.start.at(schedule.settle(outline.start.place))
-        executor.note(self._state, jumped=True)
+        self._state = outline.start_of(schedule)
+        self._restored = self._state  # where it was last told to go on from
 
     @property
     def epoch(self) -> int:
@@ -106,6 +107,12 @@ class Shard:
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of `epoch`. Epochs advance by themselves, so a loop needs no call."""
+        if self._state == self._restored and self._state.cursor and epoch == self.epoch:
+            warnings.warn(
+                f"set_epoch({epoch}) goes back to the start of the epoch that was just resumed, "
+                f"and so repeats {self._state.cursor:,} samples. Remove the call.",
+                stacklevel=2,
+            )
         self._jump(self._state.at(Place(whole_number("epoch", epoch, 0), 0)))
 
     def state_dict(self) -> dict[str, int]:
@@ -118,7 +125,7 @@ class Shard:
         If the dataset or its order has changed this raises `CheckpointMismatchError`, or, with
         `strict=False`, starts the next epoch.
         """
-        self._jump(self._resumed(state, strict))
+        self._restore(self._resumed(Checkpoint.parse(state), strict))
 
     def close(self) -> None:
         """Stops prefetching, and frees the threads. Dropping the shard does the same."""
@@ -131,9 +138,12 @@ class Shard:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _resumed(self, state: Mapping[str, Any], strict: bool) -> Checkpoint:
-        saved = Checkpoint.parse(state)
+    def _resumed(self, saved: Checkpoint, strict: bool) -> Checkpoint:
         return self._state.resume(saved, any_seed=self._outline.any_seed, strict=strict)
+
+    def _restore(self, state: Checkpoint) -> None:
+        self._jump(state)
+        self._restored = self._state
 
     def _jump(self, state: Checkpoint) -> None:
         state = state.at(self._schedule.settle(state.place))

@@ -79,14 +79,27 @@ def test_unused_operators_are_not_run(dataset):
     assert pipe.run()[0].as_array().tolist() == [[0], [0]]
 
 
-def test_readers_of_equal_length_pair_up(dataset):
-    paths = sorted(dataset.glob("*/*"))
-    with Pipeline(23, 1) as pipe:
-        pipe.set_outputs(
-            *(fn.readers.file(files=paths, random_shuffle=True, seed=4)[1] for _ in "ab")
-        )
+@pytest.mark.parametrize(("seed", "paired"), [(4, True), (None, False)])
+def test_shuffled_readers_pair_up_if_they_are_given_one_seed(dataset, seed, paired):
+    reader = {"files": sorted(dataset.glob("*/*")), "random_shuffle": True, "seed": seed}
+    with Pipeline(23, 1, seed=1) as pipe:
+        pipe.set_outputs(fn.readers.file(**reader)[1], fn.readers.file(**reader)[1])
     first, second = (labels.as_array().ravel().tolist() for labels in pipe.run())
-    assert first == second != sorted(first)
+    assert first != sorted(first) == sorted(second)
+    assert (first == second) == paired
+
+
+def test_run_is_full_after_an_iterator_that_was_not(dataset):
+    pipe = training(dataset, batch_size=20)
+    next(pipe._take_over("Reader", None, types.LastBatchPolicy.PARTIAL))
+    assert len(pipe.run()[0]) == 20
+
+
+def test_a_pipeline_does_not_pass_off_its_start_as_its_shards_checkpoint(dataset):
+    pipe = training(dataset)
+    next(pipe.shard())
+    with pytest.raises(PipelineError, match=r"state_dict\(\)"):
+        pipe.checkpoint()
 
 
 def test_gpu_devices_run_on_the_cpu_with_one_warning(dataset):

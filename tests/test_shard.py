@@ -48,6 +48,21 @@ def test_set_epoch_goes_to_its_start(dataset):
     assert take(shard, 3) == take(training(dataset).shard(), 15)[12:]
 
 
+def test_set_epoch_warns_when_it_undoes_a_resume(dataset):
+    shard = training(dataset).shard()
+    shard.load_state_dict(shard.state_dict() | {"cursor": 8})
+    with pytest.warns(UserWarning, match="repeats 8 samples"):
+        shard.set_epoch(0)
+
+
+@pytest.mark.parametrize(("budget", "ahead"), [(0, 2), (5 * 12_304, 5), (10**9, 9)])
+def test_prefetching_is_bounded_in_bytes(dataset, monkeypatch, budget, ahead):
+    monkeypatch.setattr("raydali._runtime.prefetch._MOST_BYTES", budget)
+    shard = training(dataset, prefetch_queue_depth=9).shard()
+    next(shard)  # of 4 * (3 * 16 * 16 * 4 + 4) bytes
+    assert len(shard._window._pending) == ahead
+
+
 @pytest.mark.parametrize("ranks", [2, 3, 12])
 @pytest.mark.parametrize("policy", LastBatchPolicy)
 def test_any_number_of_ranks_sees_the_same_valid_samples(dataset, ranks, policy):

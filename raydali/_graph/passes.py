@@ -8,6 +8,7 @@ import numpy as np
 
 from raydali._graph.node import DataNode, operands, rewrite, walk
 from raydali._order.hashing import fingerprint
+from raydali.errors import PipelineError
 
 
 def place(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
@@ -21,6 +22,7 @@ def key_draws(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
     So adding a flip does not change the crops.
     """
     seen: Counter[str] = Counter()
+    names: set[str] = set()
 
     def keyed(node: DataNode) -> DataNode:
         stream = node.args.get("draws")
@@ -28,6 +30,13 @@ def key_draws(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
             return node
         if node.name is None:
             seen[node.op] += 1
+        elif node.name in names:
+            raise PipelineError(
+                f"{node.origin} is not the first random operator named {node.name!r}, and would "
+                "draw the same numbers.\nRename it; or, if that is wanted, give both one seed."
+            )
+        else:
+            names.add(node.name)
         key = node.name if node.name is not None else (node.op, seen[node.op])
         return replace(node, args={**node.args, "draws": replace(stream, key=key)})
 

@@ -3,7 +3,7 @@
 import json
 import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -50,10 +50,14 @@ class Checkpoint:
 
     @classmethod
     def parse(cls, state: object) -> "Checkpoint":
-        """The checkpoint in a dictionary, or in its JSON text."""
-        if isinstance(state, bytes | str):
-            state = _from_json(state)
-        check_version(state)
+        """The one checkpoint in a dictionary, or in its JSON text."""
+        first, *others = unpack(state)
+        if others:
+            raise not_a_checkpoint(f"it is for an iterator over {len(others) + 1} pipelines")
+        return first
+
+    @classmethod
+    def _from_dict(cls, state: object) -> "Checkpoint":
         checkpoint = cls(**{field.name: _number(state, field.name) for field in fields(cls)})
         if 0 < checkpoint.epoch_size <= checkpoint.cursor:
             raise not_a_checkpoint("its cursor lies past the end of the epoch")
@@ -113,13 +117,26 @@ class Checkpoint:
         return None
 
 
-def check_version(state: object) -> None:
-    """Raises unless `state` is a dictionary in a format that this release reads."""
+def pack(checkpoints: Sequence[Checkpoint]) -> dict[str, Any]:
+    """The state of one or more pipelines. If all stand alike, it is that of one."""
+    if len(set(checkpoints)) == 1:
+        return checkpoints[0].to_dict()
+    return {"version": VERSION, "pipelines": [checkpoint.to_dict() for checkpoint in checkpoints]}
+
+
+def unpack(state: Any) -> list[Checkpoint]:
+    """The checkpoints in what `pack` returned, or in its JSON text."""
+    if isinstance(state, bytes | str):
+        state = _from_json(state)
     if (version := _number(state, "version")) > VERSION:
         raise CheckpointMismatchError(
             f"The checkpoint has format version {version}, and raydali {__version__} reads up to "
             f"version {VERSION}.\nUpgrade raydali."
         )
+    states = state.get("pipelines", [state])
+    if not isinstance(states, Sequence) or not states:
+        raise not_a_checkpoint("its 'pipelines' is no list of checkpoints")
+    return [Checkpoint._from_dict(own) for own in states]
 
 
 def not_a_checkpoint(cause: str) -> CheckpointMismatchError:
@@ -129,7 +146,7 @@ def not_a_checkpoint(cause: str) -> CheckpointMismatchError:
     )
 
 
-def _from_json(text: bytes | str) -> object:
+def _from_json(text: bytes | str) -> Any:
     if len(text) > MOST_BYTES:
         raise not_a_checkpoint(f"it is larger than {MOST_BYTES:,} bytes")
     try:

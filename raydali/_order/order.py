@@ -18,6 +18,7 @@ class Order:
     """
 
     size: int = 0
+    ordinal: int = 0  # among the pipeline's readers, which shuffle apart unless given one seed
     random_shuffle: bool = False
     seed: int | None = None
     shuffle_after_epoch: bool = False
@@ -76,8 +77,8 @@ class Order:
         part = self.slice(lap)
         places = self._pad(places, len(part))
         if self.random_shuffle:
-            seed = seed if self.seed is None else self.seed
-            places = permute(places, len(part), key("shuffle", seed, lap))
+            stream = (seed, self.ordinal) if self.seed is None else (self.seed, 0)
+            places = permute(places, len(part), key("shuffle", *stream, lap))
         places = places + part.start
         # Scripts give each rank its own seed, so what decides the slices must not depend on it.
         if self.shuffle_after_epoch:

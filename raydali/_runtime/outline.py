@@ -24,3 +24,6 @@ class Outline:
         rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size)
         size = self.batch_size * (1 if self.batch_is_global else world_size)
         return Schedule(self.order, size, self.policy, rank, world_size)
+
+    def start_of(self, schedule: Schedule) -> Checkpoint:
+        return self.start.at(schedule.settle(self.start.place))

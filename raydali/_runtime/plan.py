@@ -60,7 +60,7 @@ class Plan:
         def opened(node: DataNode) -> DataNode:
             if node.op != "reader":
                 return node
-            readers.append(_open(node, default_name=f"reader_{len(readers)}"))
+            readers.append(_open(node, ordinal=len(readers)))
             return replace(node, args={})  # a graph stays small, however many files were named
 
         outputs = passes.key_draws(passes.place(rewrite(outputs, opened)))
@@ -152,16 +152,16 @@ class Finish:
         return Result(outputs, sent.index.copy())
 
 
-def _open(node: DataNode, default_name: str) -> Reader:
+def _open(node: DataNode, ordinal: int) -> Reader:
     list_dataset: Callable[[], Source] = node.args["list_dataset"]
     source = list_dataset()
-    order = replace(node.args["order"], size=len(source))
+    order = replace(node.args["order"], size=len(source), ordinal=ordinal)
     if order.shortest == 0:
         raise DatasetError(
             f"{node.origin} has {order.size:,} samples, too few for num_shards={order.num_shards}."
             "\nUse fewer shards, or pipe.shard(rank, world_size), which pads."
         )
-    return Reader(node.serial, node.name or default_name, source, order)
+    return Reader(node.serial, node.name or f"reader_{ordinal}", source, order)
 
 
 def _misfit(failure: NodeError, sample: str) -> PipelineError:

@@ -34,7 +34,7 @@ class Files:
     @classmethod
     def pack(cls, root: str, paths: Sequence[str], labels: Sequence[int]) -> "Files":
         """The files at `paths`, which are absolute or start from `root`."""
-        base = os.fsencode(os.path.join(os.path.abspath(root), ""))
+        base = os.fsencode(os.path.join(os.getcwd(), root, ""))
         full = [path if path.startswith(b"/") else base + path for path in map(os.fsencode, paths)]
         # Only what lies below the files' common folder counts, so that the dataset can move.
         first, last = min(full), max(full)  # what these two share, all do

@@ -132,8 +132,12 @@ def crop_mirror_normalize(
         "shift": numbers("shift", shift, (1,))[0],
         "dtype": numpy_type(dtype, [types.FLOAT, types.FLOAT16, types.INT8, types.UINT8]),
         "layout": one_of("output_layout", output_layout, _LAYOUTS),
-        "pad_channels": switch("pad_output", pad_output),
+        "padding": None,
     }
+    pads = window["policy"] in ("pad", "constant")
+    if switch("pad_output", pad_output):  # DALI heeds fill_values only if the crop pads, too
+        window["fill_values"] += (0.0,) * (len(window["fill_values"]) == 3)
+        tone["padding"] = window["fill_values"][-1] if pads else 0.0
     if tone["scale"] == 0 or (isinstance(tone["std"], tuple) and 0 in tone["std"]):
         raise PipelineError("scale and std must not be 0.")
     steps = [
@@ -141,7 +145,7 @@ def crop_mirror_normalize(
         ("flip", {"horizontal": per_sample("mirror", mirror), "vertical": 0}),
     ]
     # Last is best, since a cluster then sends 8-bit pixels. But padding is not to be normalised.
-    steps.insert(0 if window["policy"] in ("pad", "constant") else 2, ("normalize", tone))
+    steps.insert(0 if pads else 2, ("normalize", tone))
     for op, args in steps:
         images = node(op, images, **args)
     return images

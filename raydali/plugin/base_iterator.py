@@ -48,6 +48,7 @@ class _Iterator(Generic[T]):
             raise PipelineError(f"output_map must be a list of distinct names, not {output_map!r}.")
         if size != -1 and reader_name is not None:
             raise PipelineError("size and reader_name both set the epoch's length. Remove size.")
+        size = int(size) if isinstance(size, float) else size  # scripts divide it among ranks
         if fill_last_batch is not None:
             last_batch_policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
 
@@ -136,22 +137,17 @@ class _Iterator(Generic[T]):
 
     def state_dict(self) -> dict[str, Any]:
         """Where training stands, as plain JSON. Save it with the model."""
-        states = [shard.state_dict() for shard in self._shards]
-        if all(state == states[0] for state in states):
-            return states[0]
-        return {"version": checkpoint.VERSION, "pipelines": states}
+        return checkpoint.pack([shard._state for shard in self._shards])
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Goes on from `state`. See `Shard.load_state_dict`."""
-        checkpoint.check_version(state)
-        states = state.get("pipelines", [state] * len(self._shards))
-        if not isinstance(states, Sequence) or len(states) != len(self._shards):
-            raise checkpoint.not_a_checkpoint(f"it is not for {len(self._shards)} pipelines")
-        resumed = [
-            shard._resumed(own, strict) for shard, own in zip(self._shards, states, strict=True)
-        ]
-        for shard, own in zip(self._shards, resumed, strict=True):
-            shard._jump(own)
+        saved = checkpoint.unpack(state)
+        saved *= len(self._shards) if len(saved) == 1 else 1
+        if len(saved) != len(self._shards):
+            raise checkpoint.not_a_checkpoint(f"it is for {len(saved)} pipelines")
+        pairs = list(zip(self._shards, saved, strict=True))
+        for shard, resumed in [(shard, shard._resumed(own, strict)) for shard, own in pairs]:
+            shard._restore(resumed)  # only once all are known to fit
 
     def checkpoints(self) -> list[bytes]:
         """A checkpoint for each pipeline, to pass as `checkpoint=` when making it again."""

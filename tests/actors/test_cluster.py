@@ -162,8 +162,9 @@ def test_a_closed_cluster_says_so(nodes, dataset):
     with Cluster(1) as cluster:
         feed = cluster.serve(training(dataset))
     for use in (lambda: next(feed.shard()), feed.checkpoint, lambda: cluster.scale(2)):
-        with pytest.raises(LoaderUnavailableError, match="The cluster is closed"):
+        with pytest.raises(LoaderUnavailableError, match="The cluster is closed") as caught:
             use()
+    assert str(cloudpickle.loads(cloudpickle.dumps(caught.value))) == str(caught.value)
 
 
 def test_mistakes_name_their_remedy(cluster, dataset):

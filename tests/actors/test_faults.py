@@ -1,14 +1,17 @@
 """What the trainers see when things die, on real Ray."""
 
+import contextlib
 import itertools
 import os
 import signal
+import threading
 from dataclasses import replace
 
 import pytest
 import ray
 from chaos import wreak
 from ray._private.internal_api import get_memory_info_reply, get_state_from_address
+from ray.exceptions import ActorUnavailableError
 from support import eventually, has_ended, pids, refilled, take, training
 
 from raydali import Cluster
@@ -71,6 +74,33 @@ def test_a_rank_gets_round_a_frozen_loader_by_itself(nodes, dataset, expected, m
         assert seen + take(shard, 32) == expected
         assert frozen in pids(cluster)
         os.kill(frozen, signal.SIGKILL)
+
+
+def test_a_loader_that_is_stuck_in_a_batch_is_replaced(nodes, dataset, expected, tmp_path):
+    def hang_once():
+        with contextlib.suppress(FileExistsError), open(tmp_path / "hung", "x"):
+            threading.Event().wait()
+
+    with Cluster(1) as cluster:
+        cluster._pool._timeout, stuck = 0, pids(cluster)
+        assert (
+            take(cluster.serve(with_trap(training(dataset), 9, hang_once)).shard(), 40) == expected
+        )
+        refilled(cluster, stuck)
+
+
+def test_a_loader_that_was_only_out_of_reach_is_used_again(nodes, dataset, expected):
+    def fail_once(method, *args):
+        if method._method_name == "run" and failures:
+            raise failures.pop()
+        return call(method, *args)
+
+    with Cluster(1) as cluster:
+        shard, before = cluster.serve(training(dataset)).shard(), pids(cluster)
+        failures, call = [ActorUnavailableError("no route", None)], shard._executor._session.call
+        shard._executor._session.call = fail_once
+        assert take(shard, 40) == expected
+        assert (failures, pids(cluster)) == ([], before)
 
 
 def test_many_loaders_dying_together_are_not_blamed_on_a_sample(nodes, dataset, expected):

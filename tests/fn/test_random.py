@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from support import encode, picture, run, write_files
 
 from raydali import Pipeline, fn
+from raydali.errors import PipelineError
 
 
 def draws(graph, seed=1):
@@ -27,6 +29,11 @@ def test_an_operators_seed_replaces_the_pipelines():
 def test_a_named_operator_keeps_its_draws_among_others_of_its_type():
     (alone,) = draws(lambda: [fn.random.uniform(name="angle")])
     assert draws(lambda: [fn.random.uniform(), fn.random.uniform(name="angle")])[1] == alone
+
+
+def test_two_random_operators_cannot_share_a_name():
+    with pytest.raises(PipelineError, match="not the first random operator named 'a'"):
+        draws(lambda: [fn.random.uniform(name="a"), fn.random.uniform(name="a")])
 
 
 def test_adding_a_flip_does_not_change_the_crops(tmp_path):

@@ -64,6 +64,48 @@ def test_any_region_of_any_jpeg_equals_pillows(tmp_path, height, width, noise, o
         assert np.array_equal(actual, expected[y : y + rows, x : x + columns])
 
 
+def flat_blocks(samplings, mcus, progressive):
+    """A JPEG with any sampling factors, which Pillow cannot write. Each block has one colour."""
+    draw, blocks = random.Random(0), [mcus**2 * across * down for across, down in samplings]
+
+    def segment(marker, *body):
+        return bytes([0xFF, marker, 0, len(body) + 2, *body])
+
+    def scan(components, first, last, bits):
+        selectors = [byte for component in components for byte in (component, 0)]
+        data = np.packbits([int(bit) for bit in bits]).tobytes()
+        return segment(0xDA, len(components), *selectors, first, last, 0) + data
+
+    width, height = (8 * mcus * max(factors) for factors in zip(*samplings, strict=True))
+    factors = [byte for n, (h, v) in enumerate(samplings) for byte in (n + 1, 16 * h + v, 0)]
+    file = b"\xff\xd8" + segment(0xDB, 0, *[16] * 64)
+    file += segment(0xC2 if progressive else 0xC0, 8, 0, height, 0, width, 3, *factors)
+    # Each table has one code, 0: for a difference of three bits, and for the end of a block.
+    file += segment(0xC4, 0x00, 1, *[0] * 15, 3) + segment(0xC4, 0x10, 1, *[0] * 15, 0)
+    differences = [f"0{draw.randrange(8):03b}" for _ in range(sum(blocks))]
+    if progressive:
+        file += scan([1, 2, 3], 0, 0, "".join(differences))
+        file += b"".join(scan([n + 1], 1, 63, "0" * count) for n, count in enumerate(blocks))
+    else:
+        file += scan([1, 2, 3], 0, 63, "0".join(differences) + "0")
+    return file + b"\xff\xd9"
+
+
+@pytest.mark.parametrize("chroma", [(1, 1), (1, 2), (2, 1)], ids=str)
+@pytest.mark.parametrize("luma", [(1, 2), (1, 4), (4, 1), (2, 2), (2, 1)], ids=str)
+def test_regions_of_rare_samplings_equal_a_whole_decode(tmp_path, luma, chroma):
+    def graph(files):
+        region = fn.decoders.image_random_crop(files, random_area=(0.01, 0.5), seed=1)
+        expected = fn.decoders.image_random_crop(files, random_area=(0.01, 0.5), seed=1)
+        return region, expected, expected.inputs[0]  # being an output, it is decoded whole
+
+    baseline, progressive = (flat_blocks([luma, chroma, chroma], 5, p) for p in (False, True))
+    paths = write_files(tmp_path, [baseline, baseline[:-2], progressive])
+    regions, expected, whole = run(graph, paths, batch_size=180)
+    assert all(np.array_equal(image, pillow(baseline)) for image in whole[:3])
+    assert all(map(np.array_equal, regions, expected))
+
+
 def test_regions_of_real_photographs_equal_pillows(real_data):
     paths = sorted([*real_data.glob("imagenet-sample/*/*"), *real_data.glob("formats/*.jpg")])
 
@@ -91,8 +133,12 @@ def test_other_formats_and_oddities_share_a_batch_with_jpegs(tmp_path):
         assert np.array_equal(image, pillow(data))
 
 
-def test_16_bit_grey_is_scaled_and_not_clipped(tmp_path):
-    data = encode(np.array([[0, 257, 32896, 65535]], np.uint16), "PNG")
+@pytest.mark.parametrize(
+    ("values", "dtype", "format"),
+    [([0, 257, 32896, 65535], np.uint16, "PNG"), ([0, 0.004, 0.502, 1], np.float32, "TIFF")],
+)
+def test_deep_grey_is_scaled_and_not_clipped(tmp_path, values, dtype, format):
+    data = encode(np.array([values], dtype), format)
     ((image,),) = run(fn.decoders.image, write_files(tmp_path, [data]))
     assert image[0, :, 0].tolist() == [0, 1, 128, 255]
 

@@ -144,6 +144,16 @@ def test_exact_operators(both, photos, name, arguments):
         ({"mean": MEAN, "std": STD, "dtype": "types.FLOAT16"}, 2e-3),
         ({"mean": 100.0, "std": 3.0, "scale": 5.0, "shift": 7.0}, 1e-4),
         ({"mean": 100.0, "std": 2.0, "dtype": "types.INT8"}, 0),
+        ({"pad_output": True, "fill_values": 5.0}, 0),
+        (
+            {
+                "pad_output": True,
+                "fill_values": 5.0,
+                "crop": [99, 135],
+                "out_of_bounds_policy": "pad",
+            },
+            0,
+        ),
         ({"std": 0.75, "shift": -20.0, "dtype": "types.UINT8"}, 0),
         (
             {"crop": [99, 135], "out_of_bounds_policy": "pad", "fill_values": 9.0}

@@ -1,10 +1,10 @@
 import itertools
-import json
 
 import pytest
 import torch
 from support import training
 
+import raydali
 from raydali import Pipeline, fn
 from raydali.errors import CheckpointMismatchError, PipelineError
 from raydali.plugin.pytorch import DALIClassificationIterator, DALIGenericIterator, LastBatchPolicy
@@ -99,7 +99,9 @@ def test_without_a_reader_name_or_size_it_is_endless(dataset):
 
 
 def test_size_cuts_the_data_into_epochs_that_lose_nothing(dataset):
-    batches = iterator(training(dataset, random_shuffle=False), size=10, last_batch_policy=PARTIAL)
+    batches = iterator(
+        training(dataset, random_shuffle=False), size=21 / 2, last_batch_policy=PARTIAL
+    )
     epochs = [[i for _ in batches for i in batches.info.index.tolist()] for _ in range(3)]
     assert epochs == [list(range(10)), list(range(10, 20)), [20, 21, 22, *range(7)]]
 
@@ -127,11 +129,12 @@ def test_a_list_of_pinned_pipelines_covers_the_dataset(dataset):
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_state_and_checkpoints_resume(dataset, count):
+def test_state_and_checkpoints_resume(dataset, count, tmp_path):
     batches = iterator(pinned(dataset, count), reader_name="Reader")
     next(batches)
     by_state = iterator(pinned(dataset, count), reader_name="Reader")
-    by_state.load_state_dict(json.loads(json.dumps(batches.state_dict())))
+    raydali.save_checkpoint(batches.state_dict(), tmp_path / "state")
+    by_state.load_state_dict(raydali.load_checkpoint(tmp_path / "state"))
     by_dali = iterator(pinned(dataset, count, batches.checkpoints()), reader_name="Reader")
     for _ in range(2):
         assert epoch(by_state) == epoch(by_dali) == epoch(batches)

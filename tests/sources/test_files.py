@@ -82,6 +82,12 @@ def test_a_relative_root_survives_a_change_of_folder(tmp_path, monkeypatch):
     assert pipe.run()[0].at(0).tobytes() == b"data/a/1.jpg"
 
 
+def test_a_root_may_climb_out_of_a_link(tmp_path):
+    tree(tmp_path, "far/data/1.jpg", "far/away/x")
+    (tmp_path / "link").symlink_to(tmp_path / "far/away")
+    assert listed(file_root=tmp_path / "link/../data") == [("far/data/1.jpg", 0)]
+
+
 def test_a_missing_or_empty_folder_names_the_cause_and_the_remedy(tmp_path):
     with pytest.raises(
         DatasetError, match=r"(?s)nowhere cannot be listed: No such.*Check the path"

@@ -23,7 +23,7 @@ def normalize(
     shift: float,
     dtype: str,
     layout: str,
-    pad_channels: bool,
+    padding: float | None,
 ) -> View:
     view = View.of(images)
     if view.tone:
@@ -37,7 +37,7 @@ def normalize(
     require(spreads != 0, "std must not be 0")
     # scale * (x - mean) / std + shift, as one subtraction and one multiplication.
     factors: Array = np.float32(scale) / spreads
-    tone = Tone(means - np.float32(shift) / factors, factors, np.dtype(dtype), pad_channels)
+    tone = Tone(means - np.float32(shift) / factors, factors, np.dtype(dtype), padding)
     return replace(view, tone=tone, layout=layout or view.layout)
 
 

@@ -72,8 +72,9 @@ def _with_pillow(sample: int, file: Array, colors: str, adjust_orientation: bool
     except Exception as error:  # Pillow's plugins raise many kinds for damaged files
         raise BadBytes(sample, f"the image is damaged ({error})") from None
 
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray(saturate(np.asarray(image) / 257, np.dtype(np.uint8)))
+    if image.mode[0] in "IF":  # grey in 16 bits, or in floats up to 1, which `convert` would clip
+        levels = np.asarray(image) * (255 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(saturate(levels, np.dtype(np.uint8)))
     if colors == "ANY_DATA":
         mode = "L" if image.mode in ("1", "L") else "RGBA" if image.has_transparency_data else "RGB"
     else:

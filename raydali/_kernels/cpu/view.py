@@ -44,7 +44,7 @@ class Tone:
     mean: Array
     scale: Array
     dtype: np.dtype[Any]
-    pad_channels: bool = False
+    padding: float | None = None  # fills the channels that are added, up to a power of two
 
 
 @dataclass(frozen=True)

@@ -128,12 +128,10 @@ Pixels read_region(Decoder& decoder, Span rows, Span columns) {
       for (int i = 0; i < count; i++) lines[i] = top + (done + i) * stride;
       jpeg_read_scanlines(&info, lines, count);
     }
-    if (read_to_end && info.output_scanline < info.output_height) {
-      // Skipping to the very end would read nothing, so the last row is decoded, into a spare one.
-      JSAMPROW spare = top + rows.size() * stride;
-      jpeg_skip_scanlines(&info, info.output_height - info.output_scanline - 1);
-      jpeg_read_scanlines(&info, &spare, 1);
-    }
+    // Into a spare row. Skipping again would be quicker, but with some samplings it never returns.
+    JSAMPROW spare = top + rows.size() * stride;
+    if (read_to_end && !jpeg_has_multiple_scans(&info))  // several scans have been read already
+      while (info.output_scanline < info.output_height) jpeg_read_scanlines(&info, &spare, 1);
   });
   return {top + (columns.begin - left) * channels, ptrdiff_t(stride), channels};
 }
