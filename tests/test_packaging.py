@@ -11,14 +11,12 @@ import zipfile
 import pytest
 from support import REPOSITORY, python
 
-pytestmark = pytest.mark.network
-
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     """What pip can be given: an sdist, the wheel built from it, and a git URL."""
     folder = tmp_path_factory.mktemp("dist")
-    python("-m", "build", "--outdir", folder, REPOSITORY)
+    python("-m", "build", "--no-isolation", "--outdir", folder, REPOSITORY)
     built = {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
     return built | {"git": f"git+{REPOSITORY.as_uri()}"}
 
@@ -35,10 +33,11 @@ def test_bench_runs_on_two_loaders(sources, kind, dataset, tmp_path):
         pytest.skip("this is no git checkout")
     venv.create(tmp_path, symlinks=True)
     own_python = tmp_path / "bin/python"
-    python("-m", "pip", "--python", own_python, "install", "--no-deps", sources[kind])
     # Ray and the rest are borrowed. The .pth files there, with this checkout's, are not read.
     (packages,) = tmp_path.glob("lib/python*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"
+    python("-m", "pip", "--python", own_python, "install", *offline, sources[kind])
 
     def run(*command):
         return subprocess.run(
