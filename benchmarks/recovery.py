@@ -34,8 +34,8 @@ def stalls(cluster: raydali.Cluster, shard: raydali.Shard) -> None:
         calm.append(max([wait_ms(shard) for _ in range(120)][60:]))
         os.kill(cluster.status().loaders[trial % 2].pid, signal.SIGKILL)
         struck.append(max(wait_ms(shard) for _ in range(60)))
-    show("Longest wait for a batch, undisturbed", calm)
-    show("Longest wait after one of two loaders is killed", struck)
+    show("Longest wait for a batch in 60 steps, undisturbed", calm)
+    show("The same, after one of two loaders is killed", struck)
 
 
 def resumes(where: str, shard: raydali.Shard) -> None:

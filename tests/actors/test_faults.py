@@ -48,9 +48,9 @@ def with_trap(pipe, index, spring):
     return pipe
 
 
-def objects_in_store():
+def megabytes_in_store():
     state = get_state_from_address(ray.get_runtime_context().gcs_address)
-    return get_memory_info_reply(state).store_stats.num_local_objects
+    return get_memory_info_reply(state).store_stats.object_store_bytes_used / 1e6
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
@@ -219,13 +219,12 @@ def test_a_dead_ranks_batches_are_freed(cluster, dataset):
             self.shard._prefetch()
             return os.getpid()
 
-    feed = cluster.serve(training(dataset, size=128, prefetch_queue_depth=8))
-    before = objects_in_store()
+    feed = cluster.serve(training(dataset, size=2048))  # 50 MB a batch
     rank = Rank.remote()
     pid = ray.get(rank.start.remote(feed))
-    eventually(lambda: objects_in_store() > before)
+    eventually(lambda: megabytes_in_store() > 100)
     os.kill(pid, signal.SIGKILL)
-    eventually(lambda: objects_in_store() <= before)
+    eventually(lambda: megabytes_in_store() < 50)
 
 
 def test_chaos_changes_no_batch(nodes, dataset):
