@@ -2,19 +2,15 @@
 
 import asyncio
 import concurrent.futures
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from raydali._graph.samples import Samples
-from raydali._kernels.cpu import Cpu
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.steps import Schedule
+from raydali._runtime.equipment import Equipment, gpu_if_present
 from raydali._runtime.executor import OVERLAP
-from raydali._runtime.plan import Finish, Request, Result
+from raydali._runtime.outline import Outline
+from raydali._runtime.plan import Finish
+from raydali._runtime.requests import Request, Result
 from raydali.actors._dispatch import Dispatcher
 from raydali.actors._link import Link
 from raydali.actors._routing import Route, home
@@ -32,18 +28,19 @@ class RemoteExecutor:
         coordinator: Any,
         feed: int,
         finish: Finish,
+        outline: Outline,
         schedule: Schedule,
-        start: Checkpoint,
         timeout: float,
     ) -> None:
         seat = feed, schedule.rank, schedule.world_size
         self._session = Session()
-        self._link = Link(self._session, coordinator, *seat, start)
+        self._link = Link(self._session, coordinator, *seat, outline.start_of(schedule))
         self._dispatcher = Dispatcher(self._session, self._link, *seat)
         self._finish = finish
-        self._lanes = schedule.order.lanes if schedule.order else 0
+        self._outline = outline
         self._timeout = timeout
-        self._cpu = Cpu(_FINISH_THREADS)
+        gpu = gpu_if_present(_FINISH_THREADS, None, decodes=False) if finish.wants_gpu else None
+        self._equipment = Equipment(_FINISH_THREADS, gpu)
         self._finisher = concurrent.futures.ThreadPoolExecutor(1, "raydali-finish")
 
     @property
@@ -73,33 +70,23 @@ class RemoteExecutor:
         self._finisher.shutdown(wait=False)
 
     async def _serve(self, request: Request) -> Result:
-        parts = self._split(request.positions)
+        parts = self._split(request)
         fetches = (
-            self._dispatcher.fetch(replace(request, positions=request.positions[places]), route)
-            for route, places in parts.items()
+            self._dispatcher.fetch(request.take(places), route) for route, places in parts.items()
         )
         pieces = await asyncio.gather(*fetches)
-        sent = pieces[0] if len(pieces) == 1 else _merged(pieces, list(parts.values()))
-        finishing = self._finisher.submit(self._finish.run, request, sent, self._cpu)
+        sent = Result.merge(pieces, list(parts.values()))
+        finishing = self._finisher.submit(self._finish.run, request, sent, self._equipment)
         return await asyncio.wrap_future(finishing)
 
-    def _split(self, positions: NDArray[np.int64]) -> dict[Route | None, list[int]]:
+    def _split(self, request: Request) -> dict[Route | None, list[int]]:
         """The places in the batch that each home is to fill."""
-        if not self._lanes or not self._link.routes:
-            return {None: list(range(len(positions)))}
-        lanes = (positions % self._lanes).tolist()
+        wanted = self._outline.lanes(request)
+        if wanted is None or not self._link.routes:
+            return {None: list(range(len(request.positions)))}
+        lanes = wanted.tolist()
         homes = {lane: home(self._link.routes, lane) for lane in set(lanes)}
         parts: dict[Route | None, list[int]] = {}
         for place, lane in enumerate(lanes):
             parts.setdefault(homes[lane], []).append(place)
         return parts
-
-
-def _merged(pieces: Sequence[Result], places: Sequence[list[int]]) -> Result:
-    """The pieces' samples in the batch's order. They are copied later, once, by `Finish`."""
-    order = np.argsort(np.concatenate(places))
-    outputs = []
-    for parts in zip(*(piece.outputs for piece in pieces), strict=True):
-        samples = [sample for part in parts for sample in part]
-        outputs.append(Samples([samples[i] for i in order], parts[0].layout))
-    return Result(outputs, np.concatenate([piece.index for piece in pieces])[order])

@@ -7,7 +7,7 @@ from typing import Any
 
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
-from raydali._runtime.plan import Request, Result
+from raydali._runtime.requests import Request, Result
 from raydali.actors._link import Link
 from raydali.actors._routing import Route, share
 from raydali.actors._session import Disconnected, Session, unheeded

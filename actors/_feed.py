@@ -39,8 +39,8 @@ class Feed:
             self._coordinator,
             self._number,
             self._finish,
+            outline,
             schedule,
-            outline.start_of(schedule),
             self._timeout,
         )
         return Shard(outline, schedule, executor)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import ray
 
-from raydali._kernels.cpu import Cpu
-from raydali._runtime.plan import Plan, Request, Result
-from raydali._sources import Reading
+from raydali._runtime.equipment import Equipment
+from raydali._runtime.plan import Plan
+from raydali._runtime.requests import Request, Result
 from raydali.errors import RayDaliError
 
 
@@ -29,8 +29,7 @@ class LoaderStatus:
 
 class Loader:
     def __init__(self, threads: int) -> None:
-        self._reading = Reading(threads)
-        self._cpu = Cpu(threads)
+        self._equipment = Equipment(threads)
         self._plans: dict[int, Plan] = {}
         self._samples = 0
         self._busy_since: dict[int, float] = {}  # by thread
@@ -40,7 +39,7 @@ class Loader:
         """Our own errors are returned, so that they reach the user without Ray's wrapping."""
         self._busy_since[threading.get_ident()] = time.monotonic()
         try:
-            result = self._plans[feed].run(request, self._reading, self._cpu)
+            result = self._plans[feed].run(request, self._equipment)
         except RayDaliError as error:
             return error
         finally:

@@ -29,7 +29,11 @@ def read_files(
     """Fills each room with a file of exactly its size. Returns that size, or a negative errno."""
 
 def probe(files: Sequence[NDArray[np.uint8]], options: DecodeOptions) -> list[list[int]]:
-    """Each JPEG's upright height, width and channels; zeros for a file that is left to Pillow."""
+    """Each JPEG's upright height, width, channels and orientation; zeros for Pillow's files.
+
+    The orientation leads from the upright image to the stored one: its bit 0 flips the rows, bit 1
+    flips the columns, and then bit 2 swaps the axes.
+    """
 
 def weights(axes: NDArray[np.uint8], axis: int) -> tuple[list[int], list[float]]:
     """For each output pixel along `axis`: its first source pixel, and equally many weights."""

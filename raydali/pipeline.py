@@ -1,18 +1,17 @@
 """Defining a pipeline, and running it in this process."""
 
-import contextvars
 import functools
 import inspect
 import os
 import secrets
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, overload
 
 from raydali._checks import arguments_of, one_of, refuse_unknown, seed_or_none, whole_number
-from raydali._graph.node import DataNode, walk
+from raydali._graph.node import DEFINING, DataNode, walk
 from raydali._order.checkpoint import Checkpoint
+from raydali._runtime.equipment import Equipment, gpu_if_present
 from raydali._runtime.executor import LocalExecutor
 from raydali._runtime.outline import Outline
 from raydali._runtime.plan import Plan
@@ -39,10 +38,6 @@ _HINTS = (
     "stream_policy",
 )
 _REFUSED = ("output_dtype", "output_layout", "output_ndim")
-
-_entered: contextvars.ContextVar[tuple["Pipeline", ...]] = contextvars.ContextVar(
-    "raydali.pipelines", default=()
-)
 
 
 class Pipeline:
@@ -123,14 +118,14 @@ class Pipeline:
     @staticmethod
     def current() -> "Pipeline | None":
         """The pipeline that is being defined, in a `with` block or under `pipeline_def`."""
-        return _entered.get()[-1] if _entered.get() else None
+        return DEFINING.get()[-1] if DEFINING.get() else None
 
     def __enter__(self) -> "Pipeline":
-        _entered.set((*_entered.get(), self))
+        DEFINING.set((*DEFINING.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _entered.set(_entered.get()[:-1])
+        DEFINING.set(DEFINING.get()[:-1])
 
     def set_outputs(self, *outputs: DataNode) -> None:
         """Says which results of operators the pipeline yields."""
@@ -196,7 +191,7 @@ class Pipeline:
             )
         plan, outline = self._for_ranks(global_batch_size, last_batch_policy)
         schedule = outline.schedule(rank, world_size)
-        return Shard(outline, schedule, LocalExecutor(plan, self._num_threads))
+        return Shard(outline, schedule, LocalExecutor(plan, self._equipment))
 
     def _built(self) -> Plan:
         if self._plan:
@@ -211,14 +206,14 @@ class Pipeline:
             fresh = replace(plan.start(self._seed), epoch_size=self._saved.epoch_size)
             self._saved = fresh.resume(self._saved, any_seed=self._any_seed, strict=True)
             self._seed = self._saved.seed
-        if any(node.device != "cpu" for node in walk(self._outputs)):
-            warnings.warn(
-                'raydali has no GPU kernels yet: "mixed" and "gpu" operators run on the CPU, and '
-                "their outputs stay there.",
-                stacklevel=1,  # one place, so that it is shown once
-            )
         self._plan = plan
         return plan
+
+    @functools.cached_property
+    def _equipment(self) -> Equipment:
+        wanted = any(node.device == "gpu" for node in walk(self._outputs))
+        gpu = gpu_if_present(self._num_threads, self._device_id, decodes=True) if wanted else None
+        return Equipment(self._num_threads, gpu)
 
     def _start(self, plan: Plan) -> Checkpoint:
         start = plan.start(self._seed)
@@ -260,7 +255,7 @@ class Pipeline:
         if size is not None:
             plan = replace(plan, epoch_size=size)
         outline = self._outline(plan, None, policy)
-        shard = Shard(outline, outline.schedule(0, 1), LocalExecutor(plan, self._num_threads))
+        shard = Shard(outline, outline.schedule(0, 1), LocalExecutor(plan, self._equipment))
         if self._own:
             shard.load_state_dict(self._own.state_dict(), strict=False)
         self._own = shard

@@ -1,5 +1,6 @@
 """The one node type, and the ways to walk and rewrite a graph of them."""
 
+import contextvars
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,11 @@ from typing import Any, NoReturn
 from raydali.errors import PipelineError
 
 _serials = itertools.count()
+
+# The pipelines that are being defined, innermost last.
+DEFINING: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar(
+    "raydali.pipelines", default=()
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Origin:
 class DataNode:
     """A batch that the pipeline will compute. Operators take and return these.
 
-    Users may rely on `gpu()`, `cpu()` and `device`. The other fields are the library's own.
+    Users may rely on its methods, its operators and `device`. The rest is the library's own.
     """
 
     op: str
@@ -44,10 +50,17 @@ class DataNode:
         """The same data on the CPU."""
         return DataNode("copy", (self,), {}, self.origin, "cpu")
 
+    def get(self) -> Any:
+        """For debugging, inside a pipeline's definition: this node's first batch, a TensorList."""
+        if not DEFINING.get():
+            raise PipelineError("get() works while a pipeline is defined. Use pipe.peek(node).")
+        return DEFINING.get()[-1].peek(self)
+
     def __bool__(self) -> NoReturn:
         raise PipelineError(
             f"The result of {self.origin} has no value until the pipeline runs, so `if` cannot "
-            "test it.\nPass it as an operator's argument, as in fn.flip(images, horizontal=node)."
+            "test it.\nPass enable_conditionals=True to pipeline_def, or pass the node as an "
+            "operator's argument, as in fn.flip(images, horizontal=node)."
         )
 
     def __repr__(self) -> str:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from itertools import takewhile
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,10 +12,23 @@ from raydali._graph.node import DataNode, operands, rewrite, walk
 from raydali._order.hashing import fingerprint
 from raydali.errors import PipelineError
 
+# The samples for which each of these selectors, by serial, has chosen the option beside it.
+Branch: TypeAlias = tuple[tuple[int, int], ...]
+
 
 def place(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
-    """Every kernel runs on the CPU, so the copies between devices go."""
-    return rewrite(outputs, lambda node: node.inputs[0] if node.op == "copy" else node)
+    """Drops the copies between devices, but for outputs: each kernel fetches its own inputs."""
+
+    def source(value: Any) -> Any:
+        while isinstance(value, DataNode) and value.op == "copy":
+            value = value.inputs[0]
+        return value
+
+    def direct(node: DataNode) -> DataNode:
+        args = {name: source(arg) for name, arg in node.args.items()}
+        return replace(node, inputs=tuple(map(source, node.inputs)), args=args)
+
+    return rewrite(outputs, direct)
 
 
 def key_draws(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
@@ -43,23 +58,58 @@ def key_draws(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
     return rewrite(outputs, keyed)
 
 
+def branches(
+    nodes: Sequence[DataNode], outputs: Sequence[DataNode], whole_batch_ops: Container[str]
+) -> dict[int, Branch]:
+    """For each node, the samples that anything needs of it. It runs on no others."""
+    needed: dict[int, Branch] = {output.serial: () for output in outputs}
+    for node in reversed(nodes):
+        # A choice that is made after this node cannot spare it any work.
+        own = () if node.op in whole_batch_ops else needed[node.serial]
+        while any(selector >= node.serial for selector, _ in own):
+            own = own[:-1]
+        needed[node.serial] = own
+        for operand, branch in uses(node, own):
+            both = zip(needed.get(operand.serial, branch), branch, strict=False)
+            needed[operand.serial] = tuple(a for a, _ in takewhile(lambda c: c[0] == c[1], both))
+    return {node.serial: needed[node.serial] for node in nodes}
+
+
+def uses(node: DataNode, branch: Branch) -> list[tuple[DataNode, Branch]]:
+    """Each operand, and the samples of it that `node` needs when it runs on `branch`."""
+    if node.op != "select":
+        return [(operand, branch) for operand in operands(node)]
+    selector, *options = node.inputs
+    taken = [(option, (*branch, (selector.serial, n))) for n, option in enumerate(options)]
+    return [(selector, branch), *taken]
+
+
 def fuse(
     nodes: Sequence[DataNode], outputs: Sequence[DataNode], fusing_ops: Container[str]
-) -> set[int]:
-    """The nodes whose result is never stored, since its only user can carry on their work."""
+) -> dict[int, DataNode]:
+    """The nodes whose result need not be stored, each with the one user that carries it on."""
     users = Counter(operand.serial for node in nodes for operand in operands(node))
     users.update(output.serial for output in outputs)
-    handed_on = (node.inputs[0].serial for node in nodes if node.op in fusing_ops)
-    return {serial for serial in handed_on if users[serial] == 1}
+    takers = (node for node in nodes if node.op in fusing_ops)
+    return {node.inputs[0].serial: node for node in takers if users[node.inputs[0].serial] == 1}
 
 
-def split(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
-    """What a loader sends. The conversions that follow would only make it larger."""
-    sent: dict[int, DataNode] = {}
+def split(outputs: Sequence[DataNode], whole_batch_ops: Container[str]) -> tuple[DataNode, ...]:
+    """What a loader sends.
+
+    The rank keeps what needs its whole batch, and the last conversions, which only make it larger.
+    """
+    kept: dict[int, DataNode] = {}
+    for node in walk(outputs):
+        if node.op in whole_batch_ops or any(other.serial in kept for other in operands(node)):
+            kept[node.serial] = node
     for output in outputs:
-        widens = output.op in ("normalize", "cast") and np.dtype(output.args["dtype"]).itemsize > 1
-        sent |= {node.serial: node for node in (operands(output) if widens else [output])}
-    return tuple(sent.values())
+        last = output.inputs[0] if output.op == "copy" else output
+        kept |= {output.serial: output} if output.op == "copy" else {}
+        if last.op in ("normalize", "cast") and np.dtype(last.args["dtype"]).itemsize > 1:
+            kept[last.serial] = last
+    needed = [*(operand for node in kept.values() for operand in operands(node)), *outputs]
+    return tuple({node.serial: node for node in needed if node.serial not in kept}.values())
 
 
 def transform_fingerprint(outputs: Sequence[DataNode]) -> int:
@@ -71,5 +121,6 @@ def transform_fingerprint(outputs: Sequence[DataNode]) -> int:
             for name, arg in node.args.items()
         }
         inputs = [hashes[source.serial] for source in node.inputs]
-        hashes[node.serial] = fingerprint(node.op, inputs, args)
+        own = inputs[0] if node.op == "copy" else fingerprint(node.op, inputs, args)
+        hashes[node.serial] = own
     return fingerprint([hashes[output.serial] for output in outputs])

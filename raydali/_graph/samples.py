@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+_SMALL = 1024  # bytes
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -25,6 +27,24 @@ class Samples:
 
     def __iter__(self) -> Iterator[Array]:
         return (self[sample] for sample in range(len(self)))
+
+    @property
+    def on_gpu(self) -> bool:
+        return hasattr(self[0], "__cuda_array_interface__")
+
+    def on_host(self) -> "Samples":
+        """The same samples as NumPy arrays."""
+        if not self.on_gpu:
+            return self
+        data: Any = self.data
+        copied = [array.get() for array in data] if isinstance(data, Sequence) else data.get()
+        return Samples(copied, self.layout)
+
+    def take(self, places: Sequence[int]) -> "Samples":
+        """The samples at `places`. Small ones stay one array, and large ones are not copied."""
+        if not isinstance(self.data, Sequence) and not self.on_gpu and self[0].nbytes <= _SMALL:
+            return Samples(self.data[list(places)], self.layout)
+        return Samples([self[place] for place in places], self.layout)
 
     @property
     def nbytes(self) -> int:

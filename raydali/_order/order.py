@@ -73,6 +73,16 @@ class Order:
             indices[laps == lap] = self._one_pass(seed, lap, places[laps == lap])
         return indices
 
+    def substitute(self, index: int, share: float) -> int:
+        """The sample that stands in for a bad one, given a random number in [0, 1)."""
+        return (index + 1 + int(share * (self.size - 1))) % self.size
+
+    def lanes_of(
+        self, seed: int, epoch: int, positions: NDArray[np.int64], epoch_size: int
+    ) -> NDArray[np.int64] | None:
+        """The lane of each position, or None if it does not matter which loader reads it."""
+        return positions % self.lanes if self.lanes else None
+
     def _one_pass(self, seed: int, lap: int, places: NDArray[np.int64]) -> NDArray[np.int64]:
         part = self.slice(lap)
         places = self._pad(places, len(part))

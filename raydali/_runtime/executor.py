@@ -3,10 +3,10 @@
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
-from raydali._kernels.cpu import Cpu
 from raydali._order.checkpoint import Checkpoint
-from raydali._runtime.plan import Plan, Request, Result
-from raydali._sources import Reading
+from raydali._runtime.equipment import Equipment
+from raydali._runtime.plan import Plan
+from raydali._runtime.requests import Request, Result
 
 # While one batch is in the native kernels, another can be in Python, so the workers never wait.
 OVERLAP = 2
@@ -33,14 +33,13 @@ class LocalExecutor:
 
     capacity = OVERLAP
 
-    def __init__(self, plan: Plan, threads: int) -> None:
+    def __init__(self, plan: Plan, equipment: Equipment) -> None:
         self._plan = plan
-        self._reading = Reading(threads)
-        self._cpu = Cpu(threads)
+        self._equipment = equipment
         self._batches = ThreadPoolExecutor(OVERLAP, "raydali-batch")
 
     def submit(self, request: Request) -> Future[Result]:
-        return self._batches.submit(self._plan.run, request, self._reading, self._cpu)
+        return self._batches.submit(self._plan.run, request, self._equipment)
 
     def wait(self, future: Future[Result]) -> Result:
         return future.result()

@@ -1,48 +1,25 @@
 """A built pipeline: a pure function from a request to arrays."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from raydali._graph import passes
 from raydali._graph.node import DataNode, rewrite
 from raydali._graph.samples import BadBytes, Samples
-from raydali._kernels.cpu import Context, Cpu
+from raydali._kernels.registry import Context
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.hashing import fingerprint
 from raydali._order.order import Order
-from raydali._runtime.program import NodeError, Program
-from raydali._sources import Reading, Source
-from raydali.errors import CorruptSampleError, DatasetError, PipelineError
-
-
-@dataclass(frozen=True)
-class Request:
-    """Any positions of one epoch. With the plan, this decides every byte of the result."""
-
-    seed: int
-    epoch: int
-    positions: NDArray[np.int64]
-
-
-@dataclass(frozen=True)
-class Result:
-    outputs: Sequence[Samples]
-    index: NDArray[np.int64]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(output.nbytes for output in self.outputs)
-
-
-@dataclass(frozen=True)
-class Reader:
-    serial: int
-    name: str
-    source: Source
-    order: Order
+from raydali._runtime.equipment import Equipment
+from raydali._runtime.program import WHOLE_BATCH, NodeError, Program
+from raydali._runtime.readers import Reader
+from raydali._runtime.requests import Request, Result
+from raydali.errors import CorruptSampleError, PipelineError
 
 
 @dataclass(frozen=True)
@@ -51,6 +28,7 @@ class Plan:
     readers: tuple[Reader, ...]
     lead: Reader | None  # the one that defines the epoch
     epoch_size: int  # in positions; 0 is endless
+    sends: bool = False  # whether the results go to another process
 
     @classmethod
     def build(cls, outputs: Sequence[DataNode]) -> "Plan":
@@ -60,7 +38,7 @@ class Plan:
         def opened(node: DataNode) -> DataNode:
             if node.op != "reader":
                 return node
-            readers.append(_open(node, ordinal=len(readers)))
+            readers.append(Reader.open(node, ordinal=len(readers)))
             return replace(node, args={})  # a graph stays small, however many files were named
 
         outputs = passes.key_draws(passes.place(rewrite(outputs, opened)))
@@ -105,31 +83,41 @@ class Plan:
 
     def split(self) -> tuple["Plan", "Finish"]:
         """The part that a loader runs, and the part that is left for the rank."""
-        sent = passes.split(self.program.outputs)
+        sent = passes.split(self.program.outputs, WHOLE_BATCH)
         serials = tuple(node.serial for node in sent)
         program = Program.compile(sent, {reader.serial for reader in self.readers})
         finish = Finish(Program.compile(self.program.outputs, serials), serials)
-        return replace(self, program=program), finish
+        return replace(self, program=program, sends=True), finish
 
-    def run(self, request: Request, reading: Reading, cpu: Cpu) -> Result:
+    def run(self, request: Request, equipment: Equipment) -> Result:
         seed, epoch, positions = request.seed, request.epoch, request.positions
-        indices = {
-            reader.serial: reader.order.indices(seed, epoch, positions, self.epoch_size)
-            for reader in self.readers
-        }
-        data = {r.serial: r.source.read(indices[r.serial], reading) for r in self.readers}
+        indices, data = {}, {}
+        for reader in self.readers:
+            began = time.perf_counter()
+            own = reader.indices(seed, epoch, positions, self.epoch_size, equipment.reading)
+            try:
+                indices[reader.serial], data[reader.serial] = (
+                    own,
+                    reader.read(own, equipment.reading),
+                )
+            except BadBytes as bad:
+                index = int(own[bad.sample])
+                path = reader.source.describe(index)
+                raise CorruptSampleError(path, index, epoch, bad.cause) from None
+            equipment.seconds[reader.origin] += time.perf_counter() - began
         shard_id = self.readers[0].order.shard_id if self.readers else 0
+        context = Context(equipment.cpu, equipment.cpu, seed, shard_id, epoch, positions)
         try:
-            outputs = self.program.run(data, Context(cpu, seed, shard_id, epoch, positions))
+            outputs = _outputs(self.program, data, context, equipment, self.sends)
         except NodeError as failure:
-            sample, root = failure.error.sample, failure.node
+            sample, root = failure.sample, failure.node
             while root.inputs:
                 root = root.inputs[0]
-            reader = next((r for r in self.readers if r.serial == root.serial), None)
-            if reader is None:
+            blamed = next((r for r in self.readers if r.serial == root.serial), None)
+            if blamed is None:
                 raise _misfit(failure, f"position {positions[sample]}") from None
-            index = int(indices[reader.serial][sample])
-            path = reader.source.describe(index)
+            index = int(indices[blamed.serial][sample])
+            path = blamed.source.describe(index)
             if isinstance(failure.error, BadBytes):
                 raise CorruptSampleError(path, index, epoch, failure.error.cause) from None
             raise _misfit(failure, path) from None
@@ -143,25 +131,49 @@ class Finish:
     program: Program
     received: tuple[int, ...]
 
-    def run(self, request: Request, sent: Result, cpu: Cpu) -> Result:
-        context = Context(cpu, request.seed, 0, request.epoch, request.positions)
+    @property
+    def wants_gpu(self) -> bool:
+        return any(node.device == "gpu" for node in (*self.program.nodes, *self.program.outputs))
+
+    def run(self, request: Request, sent: Result, equipment: Equipment) -> Result:
+        cpu = equipment.cpu
+        context = Context(cpu, cpu, request.seed, 0, request.epoch, request.positions)
+        given = dict(zip(self.received, sent.outputs, strict=True))
         try:
-            outputs = self.program.run(dict(zip(self.received, sent.outputs, strict=True)), context)
+            outputs = _outputs(self.program, given, context, equipment, on_host=False)
         except NodeError as failure:
-            raise _misfit(failure, f"index {sent.index[failure.error.sample]}") from None
-        return Result(outputs, sent.index.copy())
+            raise _misfit(failure, f"index {sent.index[failure.sample]}") from None
+        return replace(sent, outputs=outputs, index=sent.index.copy())
 
 
-def _open(node: DataNode, ordinal: int) -> Reader:
-    list_dataset: Callable[[], Source] = node.args["list_dataset"]
-    source = list_dataset()
-    order = replace(node.args["order"], size=len(source), ordinal=ordinal)
-    if order.shortest == 0:
-        raise DatasetError(
-            f"{node.origin} has {order.size:,} samples, too few for num_shards={order.num_shards}."
-            "\nUse fewer shards, or pipe.shard(rank, world_size), which pads."
-        )
-    return Reader(node.serial, node.name or f"reader_{ordinal}", source, order)
+def _outputs(
+    program: Program,
+    given: Mapping[int, Any],
+    context: Context,
+    equipment: Equipment,
+    on_host: bool,
+) -> list[Samples]:
+    """Outputs that their consumer may keep and change: dense if they can be, and never shared."""
+    results: list[Samples] = []
+    with equipment.gpu.batch() if equipment.gpu else nullcontext():
+        for node, samples in zip(
+            program.outputs, program.run(given, context, equipment), strict=True
+        ):
+            backend = equipment.backend("cpu" if on_host else node.device)
+            shared = (
+                isinstance(samples.data, Sequence)
+                or samples.on_gpu != (backend is equipment.gpu)
+                or not (samples.on_gpu or samples.data.flags.writeable)
+                or not samples.data.flags.c_contiguous
+                or any(_may_overlap(samples.data, earlier.data) for earlier in results)
+            )
+            results.append(backend.copy(samples) if shared else samples)
+    return results
+
+
+def _may_overlap(first: Any, second: Any) -> bool:
+    both_here = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+    return np.may_share_memory(first, second) if both_here else first is second
 
 
 def _misfit(failure: NodeError, sample: str) -> PipelineError:

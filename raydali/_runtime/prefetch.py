@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 from raydali._order.steps import Place, Schedule, Step
 from raydali._runtime.executor import OVERLAP, Executor
-from raydali._runtime.plan import Request, Result
+from raydali._runtime.requests import Request, Result
 
 _MOST_BYTES = 1 << 30
 

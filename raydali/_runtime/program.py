@@ -1,73 +1,122 @@
 """Evaluating a graph, or the part of one that lies after some given nodes."""
 
+import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from raydali._graph import passes
 from raydali._graph.node import DataNode, walk
+from raydali._graph.passes import Branch
 from raydali._graph.samples import SampleError, Samples
-from raydali._kernels.cpu import FUSING, KERNELS, Context, Cpu, stored
+from raydali._kernels.backend import Backend
+from raydali._kernels.registry import KERNELS, Context
+from raydali._kernels.view import View
+from raydali._runtime.equipment import Equipment
+
+FUSING = {op for op, kernel in KERNELS.items() if kernel.fuses}
+WHOLE_BATCH = {op for op, kernel in KERNELS.items() if kernel.whole_batch}
 
 
 class NodeError(Exception):
-    """A node's kernel failed on a sample."""
+    """A node's kernel failed on the sample at this place in the batch."""
 
-    def __init__(self, node: DataNode, error: SampleError) -> None:
-        super().__init__(node, error)
+    def __init__(self, node: DataNode, sample: int, error: SampleError) -> None:
+        super().__init__(node, sample, error)
         self.node = node
+        self.sample = sample
         self.error = error
 
 
 @dataclass(frozen=True)
 class Program:
-    """The nodes to run, in order, and which of them hand their work on unfinished."""
+    """The nodes to run, in order, on which samples, and which hand their work on unfinished."""
 
     nodes: tuple[DataNode, ...]
     outputs: tuple[DataNode, ...]
-    fused: frozenset[int]
+    branches: Mapping[int, Branch]
+    fused: Mapping[int, DataNode]
 
     @classmethod
     def compile(cls, outputs: Sequence[DataNode], given: Collection[int]) -> "Program":
         """The program that gets from the values of the `given` serials to `outputs`."""
         nodes = walk(outputs, given)
-        return cls(tuple(nodes), tuple(outputs), frozenset(passes.fuse(nodes, outputs, FUSING)))
+        branches = passes.branches(nodes, outputs, WHOLE_BATCH)
+        fused = {
+            serial: user
+            for serial, user in passes.fuse(nodes, outputs, FUSING).items()
+            if branches.get(serial) == branches[user.serial]
+        }
+        return cls(tuple(nodes), tuple(outputs), branches, fused)
 
-    def run(self, given: Mapping[int, Any], context: Context) -> list[Samples]:
-        values = dict(given)
+    def backend(self, node: DataNode, equipment: Equipment) -> Backend:
+        """Where `node` runs."""
+        return equipment.backend(node.device if KERNELS[node.op].anywhere else "cpu")
+
+    def hands_on(self, node: DataNode, equipment: Equipment) -> bool:
+        """Whether `node` is fused with its user. Devices differ in rounding, so not across them."""
+        user = self.fused.get(node.serial)
+        return user is not None and self.backend(user, equipment) is self.backend(node, equipment)
+
+    def run(
+        self, given: Mapping[int, Any], context: Context, equipment: Equipment
+    ) -> list[Samples]:
+        """The outputs, on whichever device they were made."""
+        batch = _Values(dict(given), self.branches, len(context))
         for node in self.nodes:
-            inputs = [values[source.serial] for source in node.inputs]
-            if node.op == "output":  # one of a reader's several
-                values[node.serial] = inputs[0][node.args["number"]]
+            branch = self.branches[node.serial]
+            if not len(places := batch.places(branch)):
                 continue
+            began, kernel = time.perf_counter(), KERNELS[node.op]
+            inputs = [batch.get(*use) for use in passes.uses(node, branch)[: len(node.inputs)]]
+            if not kernel.anywhere:
+                inputs = [samples.on_host() for samples in inputs]
             args = {
-                name: values[arg.serial] if isinstance(arg, DataNode) else arg
+                name: batch.get(arg, branch).on_host() if isinstance(arg, DataNode) else arg
                 for name, arg in node.args.items()
             }
+            backend = self.backend(node, equipment)
+            own = replace(context, backend=backend, positions=context.positions[places])
             try:
-                value = KERNELS[node.op](context, *inputs, **args)
-                values[node.serial] = (
-                    value if node.serial in self.fused else stored(value, context.cpu)
-                )
+                value = kernel.function(own, *inputs, **args)
+                if isinstance(value, View) and not self.hands_on(node, equipment):
+                    value = backend.render(value)
             except SampleError as error:
-                raise NodeError(node, error) from None
-        return _handed_over([values[output.serial] for output in self.outputs], context.cpu)
+                raise NodeError(node, int(places[error.sample]), error) from None
+            batch.values[node.serial] = value
+            equipment.seconds[node.origin] += time.perf_counter() - began
+        return [batch.values[output.serial] for output in self.outputs]
 
 
-def _handed_over(outputs: list[Samples], cpu: Cpu) -> list[Samples]:
-    """Outputs that their consumer may keep and change: dense if they can be, and never shared."""
-    results: list[Samples] = []
-    for samples in outputs:
-        data = samples.data
-        if (
-            not isinstance(data, np.ndarray)
-            or not data.flags.writeable
-            or any(data is earlier.data for earlier in results)
-        ):
-            data = cpu.buffers.batch([sample.shape for sample in samples], samples[0].dtype)
-            for place, sample in zip(Samples(data), samples, strict=True):
-                place[...] = sample
-        results.append(Samples(data, samples.layout))
-    return results
+class _Values:
+    """The results so far. Each holds the samples of its node's branch."""
+
+    def __init__(self, values: dict[int, Any], branches: Mapping[int, Branch], count: int) -> None:
+        self.values = values
+        self._branches = branches
+        self._places: dict[Branch, NDArray[np.int64]] = {(): np.arange(count)}
+
+    def places(self, branch: Branch) -> NDArray[np.int64]:
+        """The places in the batch of the samples that take `branch`."""
+        if branch not in self._places:
+            places, (selector, option) = self.places(branch[:-1]), branch[-1]
+            if len(places):
+                choices = np.asarray(self._part(selector, branch[:-1]).on_host().data)
+                places = places[choices.reshape(-1) == option]
+            self._places[branch] = places
+        return self._places[branch]
+
+    def get(self, node: DataNode, branch: Branch) -> Any:
+        """The value of `node` for the samples that take `branch`, or None if none does."""
+        return self._part(node.serial, branch) if len(self.places(branch)) else None
+
+    def _part(self, serial: int, branch: Branch) -> Any:
+        value = self.values[serial]
+        have, wanted = self.places(self._branches.get(serial, ())), self.places(branch)
+        if len(have) == len(wanted):
+            return value
+        rows = np.searchsorted(have, wanted).tolist()
+        return tuple(v.take(rows) for v in value) if isinstance(value, tuple) else value.take(rows)

@@ -5,19 +5,22 @@ operator takes `name` and `device`, and DALI's tuning hints, which change no res
 that is documented as *per sample* also takes another operator's result.
 """
 
-from raydali.fn import decoders, random, readers
-from raydali.fn._convert import cast
-from raydali.fn._crop import crop, crop_mirror_normalize, flip
-from raydali.fn._resize import random_resized_crop, resize
+# ruff: noqa: F403  (each family lists its own names)
 
-__all__ = [
-    "cast",
-    "crop",
-    "crop_mirror_normalize",
-    "decoders",
-    "flip",
-    "random",
-    "random_resized_crop",
-    "readers",
-    "resize",
-]
+from raydali.fn import decoders as decoders
+from raydali.fn import io as io
+from raydali.fn import noise as noise
+from raydali.fn import random as random
+from raydali.fn import readers as readers
+from raydali.fn import reductions as reductions
+from raydali.fn import transforms as transforms
+from raydali.fn._boxes import *
+from raydali.fn._color import *
+from raydali.fn._convert import *
+from raydali.fn._crop import *
+from raydali.fn._external import *
+from raydali.fn._python import *
+from raydali.fn._resize import *
+from raydali.fn._shapes import *
+from raydali.fn._warp import *
+from raydali.fn._windows import *

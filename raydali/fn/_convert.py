@@ -7,6 +7,8 @@ from raydali._graph.node import DataNode
 from raydali.fn._arguments import numpy_type
 from raydali.fn._operator import node, operator
 
+__all__ = ["cast"]
+
 
 @operator("cast")
 def cast(

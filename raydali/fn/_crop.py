@@ -18,6 +18,8 @@ from raydali.fn._arguments import (
 )
 from raydali.fn._operator import NO_VOLUMES, node, operator
 
+__all__ = ["crop", "crop_mirror_normalize", "flip"]
+
 _REFUSED = {
     "crop_d": NO_VOLUMES,
     "crop_pos_z": NO_VOLUMES,

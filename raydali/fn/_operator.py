@@ -5,6 +5,7 @@ import functools
 import inspect
 import os
 import sys
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 # DALI takes a seed for every operator, random or not.
 _COMMON_HINTS = ("bytes_per_sample_hint", "preserve", "seed")
+
+OPERATORS: dict[str, Callable[..., Any]] = {}  # by their names under `fn`
 
 NO_VOLUMES = "it is for volumes, and raydali handles images"
 
@@ -33,17 +36,28 @@ _call: contextvars.ContextVar[_Call] = contextvars.ContextVar("raydali.call")
 
 
 def operator(
-    label: str, *, hints: Collection[str] = (), refused: Mapping[str, str] | None = None
+    label: str,
+    *,
+    hints: Collection[str] = (),
+    refused: Mapping[str, str] | None = None,
+    deprecated: Mapping[str, str | None] | None = None,
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Declares the operator `fn.<label>`, whose `node` calls get its `device` and `name`.
 
     `hints` are arguments that it accepts and that change no result. `refused` are arguments of
-    DALI's that it does not support, each with the reason.
+    DALI's that it does not support, each with the reason. `deprecated` are DALI's old arguments,
+    each with its new name, or with None if it no longer has an effect.
     """
 
     def declare(function: Callable[P, T]) -> Callable[P, T]:
         signature = inspect.signature(function)
-        known = {*arguments_of(function), *hints, *_COMMON_HINTS, *(refused or ())}
+        known = {
+            *arguments_of(function),
+            *hints,
+            *_COMMON_HINTS,
+            *(refused or ()),
+            *(deprecated or ()),
+        }
 
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -55,6 +69,12 @@ def operator(
             given: dict[str, Any] = {
                 key: value for key, value in kwargs.items() if value is not None
             }
+            for old in given.keys() & (deprecated or {}).keys():
+                value, new = given.pop(old), (deprecated or {})[old]
+                advice = f"is now called {new}" if new else "has no effect. Remove it"
+                warnings.warn(f"{origin}: {old} {advice}.", DeprecationWarning, stacklevel=2)
+                if new:
+                    given.setdefault(new, value)
             token = _call.set(_Call(origin, given.get("device"), given.get("name")))
             try:
                 _check_call(signature, args, given, refused or {})
@@ -64,6 +84,7 @@ def operator(
             finally:
                 _call.reset(token)
 
+        OPERATORS[label] = checked
         return checked
 
     return declare

@@ -19,6 +19,8 @@ from raydali.fn._arguments import (
 )
 from raydali.fn._operator import NO_VOLUMES, node, operator
 
+__all__ = ["random_resized_crop", "resize"]
+
 Filter: TypeAlias = types.DALIInterpType | DataNode
 
 _HINTS = ("minibatch_size", "temp_buffer_hint")

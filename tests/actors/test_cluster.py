@@ -10,9 +10,8 @@ from ray import cloudpickle
 from support import eventually, has_ended, make_dataset, pids, take, take_global, training
 
 from raydali import Cluster, LastBatchPolicy, fn, pipeline_def, types
-from raydali._kernels.cpu import Cpu
-from raydali._runtime.plan import Request
-from raydali._sources import Reading
+from raydali._runtime.equipment import Equipment
+from raydali._runtime.requests import Request
 from raydali.errors import CorruptSampleError, DatasetError, LoaderUnavailableError, PipelineError
 
 
@@ -57,13 +56,13 @@ def test_a_batch_can_come_from_several_loaders(nodes, dataset):
         outline = replace(feed._outline, order=replace(feed._outline.order, lanes=16))
         shard = replace(feed, _outline=outline).shard()
         assert take(shard, 12) == take(assorted(dataset, batch_size=23).shard(), 12)
-        parts = shard._executor._split(np.arange(23))
+        parts = shard._executor._split(Request(0, 0, np.arange(23)))
         assert len(parts) == 3
 
 
 def test_only_8_bit_pixels_cross_the_network(dataset):
     plan, _ = training(dataset)._built().split()
-    sent = plan.run(Request(0, 0, np.arange(4)), Reading(1), Cpu(1))
+    sent = plan.run(Request(0, 0, np.arange(4)), Equipment(1))
     assert [output.data.dtype.name for output in sent.outputs] == ["uint8", "int32"]
 
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from support import encode, picture, run, take, training, write_files
 
 from raydali import _native, fn, types
-from raydali._kernels.cpu import Cpu
-from raydali._runtime.plan import Request
-from raydali._sources import Reading
+from raydali._runtime.equipment import Equipment
+from raydali._runtime.requests import Request
 
 sides = st.tuples(st.integers(1, 70), st.integers(1, 70))
 shares = st.floats(0, 1)
@@ -60,7 +59,7 @@ def portable():
 
 
 def unfused():
-    return mock.patch("raydali._graph.passes.fuse", return_value=set())
+    return mock.patch("raydali._graph.passes.fuse", return_value={})
 
 
 def exactly(outputs):
@@ -90,8 +89,8 @@ def test_any_chain_is_the_same_fused_or_not_and_without_simd(paths, decoder, cha
 def test_the_training_recipe_is_one_native_call(dataset):
     def calls():
         with mock.patch.object(_native, "render", wraps=_native.render) as render:
-            training(dataset)._built().run(Request(0, 0, np.arange(4)), Reading(1), cpu := Cpu(1))
-        return sum(call.args[0] is cpu.workers for call in render.call_args_list)
+            training(dataset)._built().run(Request(0, 0, np.arange(4)), own := Equipment(1))
+        return sum(call.args[0] is own.cpu.workers for call in render.call_args_list)
 
     assert calls() == 1
     with unfused():

@@ -1,21 +1,20 @@
 """Turning a view into pixels: natively for 8-bit images, and with NumPy for all others."""
 
+from __future__ import annotations
+
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raydali import _native
 from raydali._graph.samples import Array, BadBytes, Samples
-from raydali._kernels.cpu.backend import Cpu
-from raydali._kernels.cpu.saturate import saturate
-from raydali._kernels.cpu.view import View, as_hwc
+from raydali._kernels.saturate import saturate
+from raydali._kernels.view import View, as_hwc
 
-
-def stored(value: Samples | View, cpu: Cpu) -> Samples:
-    """`value` as arrays."""
-    return render(value, cpu) if isinstance(value, View) else value
+if TYPE_CHECKING:
+    from raydali._kernels.cpu.backend import Cpu
 
 
 def render(view: View, cpu: Cpu) -> Samples:

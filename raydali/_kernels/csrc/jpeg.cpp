@@ -91,7 +91,7 @@ class Decoder {
 Span mirrored(Span span, int extent) { return {extent - span.end, extent - span.begin}; }
 
 Shape upright_shape(const jpeg_decompress_struct& info, Orientation orientation) {
-  Shape shape{int(info.image_height), int(info.image_width), info.num_components};
+  Shape shape{int(info.image_height), int(info.image_width), info.num_components, orientation};
   if (orientation.transpose) std::swap(shape.height, shape.width);
   return shape;
 }

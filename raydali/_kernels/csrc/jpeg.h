@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 
+#include "exif.h"
 #include "image.h"
 
 namespace raydali {
@@ -18,6 +19,7 @@ struct DecodeOptions {
 
 struct Shape {
   int height = 0, width = 0, channels = 0;
+  Orientation orientation;
 };
 
 // The upright shape of a JPEG, or zeros for a file that is none or that needs another decoder.

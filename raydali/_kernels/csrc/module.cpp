@@ -9,6 +9,7 @@
 #include <array>
 #include <cstring>
 
+#include "bindings.h"
 #include "files.h"
 #include "render.h"
 #include "workers.h"
@@ -37,10 +38,6 @@ void blame(size_t sample, Work work) {
   } catch (const CorruptImage& error) {
     throw BadImage{sample, error.what()};
   }
-}
-
-void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
 }
 
 Axis axis_at(const ByteArray& axes, size_t i) {
@@ -100,14 +97,16 @@ void render_batch(Workers& workers, const std::vector<SourceArray>& sources, con
   workers.run(count, [&](size_t i) { blame(i, [&] { render(jobs[i], options, kernels); }); });
 }
 
-std::vector<std::array<int, 3>> probe_batch(const std::vector<ByteArray>& files,
+std::vector<std::array<int, 4>> probe_batch(const std::vector<ByteArray>& files,
                                             const DecodeOptions& options) {
-  std::vector<std::array<int, 3>> shapes;
+  std::vector<std::array<int, 4>> shapes;
   nb::gil_scoped_release released;
   for (size_t i = 0; i < files.size(); i++) {
     blame(i, [&] {
       const Shape shape = probe_jpeg({files[i].data(), files[i].size()}, options);
-      shapes.push_back({shape.height, shape.width, shape.channels});
+      const auto [flip_rows, flip_columns, transpose] = shape.orientation;
+      shapes.push_back({shape.height, shape.width, shape.channels,
+                        flip_rows | flip_columns << 1 | transpose << 2});
     });
   }
   return shapes;
@@ -174,4 +173,5 @@ NB_MODULE(_native, module) {
   module.def("weights", weights_of, "axes"_a, "axis"_a);
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),
              "mean"_a, "scale"_a, "options"_a, "portable"_a = false);
+  bind_pixels(module);
 }

@@ -1,42 +1,21 @@
-"""The `raydali` command."""
+"""`raydali bench`: how fast a pipeline runs."""
 
 import argparse
 import contextlib
 import itertools
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
 import raydali
 from raydali._native import INSTRUCTION_SET
 from raydali._recipes import imagenet_training
-from raydali.errors import RayDaliError
-
-__all__ = ["main"]
 
 _WARM_UP_S = 1.0
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs the command, and returns its exit status."""
-    options = _parser().parse_args(arguments)
-    try:
-        options.command(options)
-    except RayDaliError as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="raydali", description=raydali.__doc__)
-    parser.add_argument("--version", action="version", version=f"raydali {raydali.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
+def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     about = "measure how fast the ImageNet training recipe runs on your images"
     bench = commands.add_parser("bench", help=about, description=about)
     bench.set_defaults(command=_bench)
@@ -49,7 +28,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     bench.add_argument("--batch-size", type=int, default=64, metavar="N", help="default: 64")
     bench.add_argument("--seconds", type=_seconds, default=10, metavar="S", help="default: 10")
-    return parser
 
 
 def _seconds(text: str) -> float:

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from raydali._graph.samples import Array, Samples
-from raydali._kernels.cpu.registry import Argument, Context, kernel, require
-from raydali._kernels.cpu.render import render, stored
-from raydali._kernels.cpu.saturate import saturate
-from raydali._kernels.cpu.view import Tone, View
+from raydali._kernels.registry import Argument, Context, kernel, require
+from raydali._kernels.saturate import saturate
+from raydali._kernels.view import Tone, View
 
 
 @kernel("normalize", fuses=True)
@@ -27,7 +26,7 @@ def normalize(
 ) -> View:
     view = View.of(images)
     if view.tone:
-        view = View.of(render(view, context.cpu))
+        view = View.of(context.stored(view))
     means, spreads = context.rows("mean", mean), context.rows("std", std)
     for name, count in (("mean", means.shape[1]), ("std", spreads.shape[1])):
         require(
@@ -47,7 +46,7 @@ def cast(context: Context, values: Samples | View, *, dtype: str) -> Samples | V
         zeros = np.zeros((len(context), 1), np.float32)
         tone = None if dtype == "uint8" else Tone(zeros, zeros + 1, np.dtype(dtype))
         return replace(values, tone=tone)
-    samples = stored(values, context.cpu)
+    samples = context.on_host(values)
     if isinstance(samples.data, Sequence):
         return replace(samples, data=[saturate(sample, np.dtype(dtype)) for sample in samples])
     return replace(samples, data=saturate(samples.data, np.dtype(dtype)))

@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from raydali._graph.draws import Draws
 from raydali._graph.samples import Array, SampleError, Samples
-from raydali._kernels.cpu.registry import Argument, Context, kernel, require
-from raydali._kernels.cpu.render import render
-from raydali._kernels.cpu.saturate import round_half_away, saturate
-from raydali._kernels.cpu.view import MAX_PIXELS, View, as_hwc
+from raydali._kernels.registry import Argument, Context, kernel, require
+from raydali._kernels.saturate import round_half_away, saturate
+from raydali._kernels.view import MAX_PIXELS, View, as_hwc
 
 
 @kernel("flip", fuses=True)
@@ -59,7 +58,7 @@ def crop(
     if policy == "trim_to_shape" or fits.all():
         return inside
     require(wanted.prod(axis=1) <= MAX_PIXELS, f"a crop may have {MAX_PIXELS:,} pixels at most")
-    return _padded(render(inside, context.cpu), np.maximum(-corner, 0), wanted, fill_values)
+    return _padded(context.on_host(inside), np.maximum(-corner, 0), wanted, fill_values)
 
 
 def _padded(images: Samples, corners: Array, sizes: Array, fill: tuple[float, ...]) -> Samples:

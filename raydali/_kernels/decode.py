@@ -6,10 +6,9 @@ import numpy as np
 
 from raydali import _native
 from raydali._graph.samples import Array, BadBytes, SampleError, Samples
-from raydali._kernels.cpu.registry import Context, kernel
-from raydali._kernels.cpu.render import render
-from raydali._kernels.cpu.saturate import saturate
-from raydali._kernels.cpu.view import MAX_PIXELS, View
+from raydali._kernels.registry import Context, kernel
+from raydali._kernels.saturate import saturate
+from raydali._kernels.view import View
 
 # Only what DALI reads: Pillow also knows formats that run other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "JPEG2000")
@@ -22,21 +21,23 @@ _YCBCR = (
 )
 
 
-@kernel("decode")
+@kernel("decode", anywhere=True)
 def decode(
     context: Context, files: Samples, *, colors: str, adjust_orientation: bool, fast_idct: bool
 ) -> Samples | View:
+    files = files.on_host()
     if files[0].ndim != 1 or files[0].dtype != np.uint8:
         raise SampleError(0, "its input is not an encoded file. Pass a reader's first output")
     sources = list(files)
     options = _native.DecodeOptions(adjust_orientation, colors == "BGR", fast_idct)
     try:
-        shapes = np.array(_native.probe(sources, options))
+        shapes = np.array(_native.probe(sources, options))[:, :3]
     except _native.BadImage as bad:
         raise BadBytes(*bad.args) from None
-    for sample in np.flatnonzero(shapes[:, 0] * shapes[:, 1] > MAX_PIXELS).tolist():
+    for sample in np.flatnonzero(shapes[:, 0] * shapes[:, 1] > context.max_pixels).tolist():
         height, width, _ = shapes[sample]
-        raise BadBytes(sample, f"it claims {width} x {height} pixels; the limit is {MAX_PIXELS:,}")
+        limit = f"{context.max_pixels:,} (max_pixels=)"
+        raise BadBytes(sample, f"it claims {width} x {height} pixels; the limit is {limit}")
     if colors != "ANY_DATA":
         shapes[:, 2] = 1 if colors == "GRAY" else 3
 
@@ -50,7 +51,7 @@ def decode(
     view = View.whole(sources, shapes, options=options)
     if colors != "YCbCr":
         return view
-    rgb = render(view, context.cpu)
+    rgb = context.on_host(view)
     return Samples(context.cpu.each(lambda i: _to_ycbcr(rgb[i]), range(len(rgb))), "HWC")
 
 

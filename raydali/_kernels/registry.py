@@ -9,25 +9,41 @@ from numpy.typing import DTypeLike, NDArray
 
 from raydali._graph.draws import Draws
 from raydali._graph.samples import Array, SampleError, Samples
-from raydali._kernels.cpu.backend import Cpu
+from raydali._kernels.backend import Backend
+from raydali._kernels.cpu import Cpu
+from raydali._kernels.view import MAX_PIXELS, View
 
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])
 Argument: TypeAlias = Samples | float | tuple[float, ...]  # per sample, or the same for all
 
-KERNELS: dict[str, Callable[..., Any]] = {}
-FUSING: set[str] = set()
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Any]
+    fuses: bool
+    anywhere: bool
+    whole_batch: bool
 
 
-def kernel(op: str, *, fuses: bool = False) -> Callable[[Kernel], Kernel]:
+KERNELS: dict[str, Kernel] = {}
+
+
+def kernel(
+    op: str, *, fuses: bool = False, anywhere: bool = False, whole_batch: bool = False
+) -> Callable[[F], F]:
     """Registers `function(context, *inputs, **args)` as the kernel of the nodes named `op`.
 
-    One that `fuses` may be given a `View` as its first input. Any may return one.
+    It returns `Samples` or a `View`, or a tuple of `Samples` for "output" nodes to pick from.
+
+    Args:
+        fuses: It may be given a `View` as its first input. This implies `anywhere`.
+        anywhere: It touches pixels only through its context, so its inputs may be on any device.
+            Other kernels get NumPy arrays.
+        whole_batch: A sample's result depends on the others in its batch, so it runs at the rank.
     """
 
-    def register(function: Kernel) -> Kernel:
-        KERNELS[op] = function
-        if fuses:
-            FUSING.add(op)
+    def register(function: F) -> F:
+        KERNELS[op] = Kernel(function, fuses, fuses or anywhere, whole_batch)
         return function
 
     return register
@@ -35,16 +51,26 @@ def kernel(op: str, *, fuses: bool = False) -> Callable[[Kernel], Kernel]:
 
 @dataclass(frozen=True)
 class Context:
-    """The batch that is being made."""
+    """The samples that a node is to make: a batch, or those of it that took the node's branch."""
 
     cpu: Cpu
+    backend: Backend  # of the node's device
     seed: int
     shard_id: int
     epoch: int
     positions: NDArray[np.int64]
+    max_pixels: int = MAX_PIXELS  # that a file may claim
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def stored(self, images: Samples | View) -> Samples:
+        """`images` as arrays, on whichever device."""
+        return self.backend.render(images) if isinstance(images, View) else images
+
+    def on_host(self, images: Samples | View) -> Samples:
+        """`images` as NumPy arrays."""
+        return self.stored(images).on_host()
 
     def uniform(self, draws: Draws, count: int) -> NDArray[np.float64]:
         """`count` numbers in [0, 1) for each sample."""

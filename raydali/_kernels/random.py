@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from raydali._graph.draws import Draws
 from raydali._graph.samples import Array, Samples
-from raydali._kernels.cpu.registry import Argument, Context, kernel, require
-from raydali._kernels.cpu.saturate import saturate
+from raydali._kernels.registry import Argument, Context, kernel, require
+from raydali._kernels.saturate import saturate
 
 
 @kernel("coin_flip")

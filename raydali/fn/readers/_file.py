@@ -1,13 +1,14 @@
-"""Operators that read datasets."""
+"""The reader of datasets with one file for each sample."""
 
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from raydali._checks import seed_or_none, whole_number
+from typing_extensions import Unpack
+
+from raydali._checks import whole_number
 from raydali._graph.node import DataNode
-from raydali._order.order import Order
 from raydali._sources import Source
 from raydali._sources.file_list import read_file_list
 from raydali._sources.files import Files
@@ -15,22 +16,13 @@ from raydali._sources.folders import DEFAULT_FILTERS, list_folder
 from raydali._storage import PathLike
 from raydali.errors import DatasetError, PipelineError
 from raydali.fn._arguments import at_most_one, switch
-from raydali.fn._operator import node, operator
+from raydali.fn._operator import operator
+from raydali.fn.readers._common import OPTIONS, ReaderOptions, reader
 
 __all__ = ["file"]
 
-_HINTS = (
-    "dont_use_mmap",
-    "initial_fill",
-    "lazy_init",
-    "prefetch_queue_depth",
-    "read_ahead",
-    "skip_cached_images",
-    "tensor_init_bytes",
-)
 
-
-@operator("readers.file", hints=_HINTS)
+@operator("readers.file", hints=OPTIONS)
 def file(
     *,
     file_root: PathLike | None = None,
@@ -40,17 +32,7 @@ def file(
     file_filters: str | Sequence[str] = DEFAULT_FILTERS,
     dir_filters: str | Sequence[str] = "*",
     case_sensitive_filter: bool = False,
-    random_shuffle: bool = False,
-    shuffle_after_epoch: bool = False,
-    shuffle_after_epoch_seed: int = 0,
-    shard_id: int = 0,
-    num_shards: int = 1,
-    stick_to_shard: bool = False,
-    pad_last_batch: bool = False,
-    seed: int | None = None,
-    device: str | None = None,
-    name: str | None = None,
-    **hints: Any,
+    **options: Unpack[ReaderOptions],
 ) -> tuple[DataNode, DataNode]:
     """Reads files, and returns their bytes and their int32 labels, of shape (1,).
 
@@ -63,12 +45,6 @@ def file(
         file_filters: Which files in `file_root` to read, as glob patterns.
         dir_filters: Which of its subfolders to read, as glob patterns.
         case_sensitive_filter: Whether those patterns tell upper case from lower.
-        random_shuffle: Shuffle the whole dataset, anew in each epoch.
-        shuffle_after_epoch: The same, by `shuffle_after_epoch_seed` and not the pipeline's seed.
-        shard_id: Which of `num_shards` slices to read. `Pipeline.shard` is more flexible.
-        stick_to_shard: Keep that slice, where otherwise each epoch moves on to the next.
-        pad_last_batch: Pad with the epoch's last sample, and not with its first ones.
-        seed: The seed for `random_shuffle`, in place of the pipeline's.
     """
     at_most_one(file_list=file_list, files=files)
     root = None if file_root is None else _path("file_root", file_root)
@@ -89,24 +65,8 @@ def file(
     else:
         raise PipelineError("it has nothing to read. Give file_root, file_list or files.")
 
-    order = Order(
-        random_shuffle=switch("random_shuffle", random_shuffle),
-        seed=seed_or_none("seed", seed),
-        shuffle_after_epoch=switch("shuffle_after_epoch", shuffle_after_epoch),
-        shuffle_after_epoch_seed=whole_number(
-            "shuffle_after_epoch_seed", shuffle_after_epoch_seed, 0
-        ),
-        shard_id=whole_number("shard_id", shard_id, 0),
-        num_shards=whole_number("num_shards", num_shards),
-        stick_to_shard=switch("stick_to_shard", stick_to_shard),
-        pad_last_batch=switch("pad_last_batch", pad_last_batch),
-    )
-    if order.shard_id >= order.num_shards:
-        raise PipelineError(f"shard_id={shard_id} must be less than num_shards={num_shards}.")
-    if order.shuffle_after_epoch and (order.random_shuffle or order.stick_to_shard):
-        raise PipelineError("shuffle_after_epoch excludes random_shuffle and stick_to_shard.")
-    reader = node("reader", list_dataset=list_dataset, order=order)
-    return node("output", reader, number=0), node("output", reader, number=1)
+    contents, numbers = reader(list_dataset, 2, options)
+    return contents, numbers
 
 
 def _several(value: Any) -> Iterable[Any]:

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from raydali._graph.samples import Array, Samples
-from raydali._kernels.cpu.crop import random_windows
-from raydali._kernels.cpu.registry import Argument, Context, kernel, require
-from raydali._kernels.cpu.render import render
-from raydali._kernels.cpu.saturate import round_half_away
-from raydali._kernels.cpu.view import MAX_PIXELS, View
+from raydali._kernels.crop import random_windows
+from raydali._kernels.registry import Argument, Context, kernel, require
+from raydali._kernels.saturate import round_half_away
+from raydali._kernels.view import MAX_PIXELS, View
 from raydali.types import INTERP_LINEAR, INTERP_TRIANGULAR, DALIInterpType
 
 _FARTHEST = 1 << 24  # single precision tells no pixels apart beyond this
@@ -76,7 +75,7 @@ def random_resized_crop(
 
 def _window(context: Context, images: Samples | View) -> View:
     view = View.of(images)
-    return view if view.is_window else View.of(render(view, context.cpu))
+    return view if view.is_window else View.of(context.stored(view))
 
 
 def _output_size(source: Array, asked: Array, mode: str, limit: Array) -> Array:

@@ -1,0 +1,33 @@
+"""Kernels that only pass samples on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from raydali._graph.samples import SampleError, Samples
+from raydali._kernels.registry import Context, kernel
+
+
+@kernel("output", anywhere=True)
+def output(context: Context, several: tuple[Samples, ...], *, number: int) -> Samples:
+    return several[number]
+
+
+@kernel("copy", anywhere=True)
+def copy(context: Context, samples: Samples) -> Samples:
+    return samples
+
+
+@kernel("select", anywhere=True)
+def select(context: Context, selector: Samples, *options: Samples | None) -> Samples:
+    """Each option holds just the samples that chose it, or is None if there are none."""
+    choices = np.asarray(selector.on_host().data).reshape(-1).astype(np.int64)
+    taken = {n: context.backend.fetch(option) for n, option in enumerate(options) if option}
+    first = taken[choices[0]]
+    for number, option in taken.items():
+        kinds = [f"{s[0].ndim}-D {s[0].dtype}" for s in (first, option)]
+        if kinds[0] != kinds[1]:
+            cause = f"one branch gives {kinds[0]}, and another {kinds[1]}. Make them alike"
+            raise SampleError(int((choices == number).argmax()), cause)
+    streams = {number: iter(option) for number, option in taken.items()}
+    return replace(first, data=[next(streams[choice]) for choice in choices.tolist()])

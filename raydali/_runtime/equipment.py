@@ -1,0 +1,37 @@
+"""What a process runs plans with."""
+
+import warnings
+from collections import defaultdict
+
+from raydali._graph.node import Origin
+from raydali._kernels.backend import Backend
+from raydali._kernels.cpu import Cpu
+from raydali._kernels.gpu import GpuUnavailable, open_gpu
+from raydali._sources import Reading
+
+
+class Equipment:
+    """Threads, memory and perhaps a GPU. Several batches, of any plans, may use it at once."""
+
+    def __init__(self, threads: int, gpu: Backend | None = None) -> None:
+        self.reading = Reading(threads)
+        self.cpu = Cpu(threads)
+        self.gpu = gpu
+        # Spent on each operator so far. Fused operators count towards the last of them.
+        self.seconds: defaultdict[Origin, float] = defaultdict(float)
+
+    def backend(self, device: str) -> Backend:
+        """Without a GPU, everything runs on the CPU."""
+        return self.gpu if device == "gpu" and self.gpu else self.cpu
+
+
+def gpu_if_present(threads: int, device_id: int | None, *, decodes: bool) -> Backend | None:
+    """So that one script serves a laptop and a cluster."""
+    try:
+        return open_gpu(threads, device_id, decodes=decodes)
+    except GpuUnavailable as reason:
+        warnings.warn(
+            f'"mixed" and "gpu" operators run on the CPU, and their outputs stay there. {reason}',
+            stacklevel=1,  # one place, so that it is shown once
+        )
+        return None

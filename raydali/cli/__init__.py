@@ -1,0 +1,29 @@
+"""The `raydali` command. Each module here adds its subcommands with `add_to(commands)`."""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import raydali
+from raydali.errors import RayDaliError
+
+__all__ = ["main"]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
+    parser = argparse.ArgumentParser(prog="raydali", description=raydali.__doc__)
+    parser.add_argument("--version", action="version", version=f"raydali {raydali.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}").add_to(commands)
+    options = parser.parse_args(arguments)
+    try:
+        return options.command(options) or 0
+    except RayDaliError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,3 @@
+"""Operators on bounding boxes and coordinates."""
+
+__all__: list[str] = []

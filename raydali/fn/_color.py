@@ -1,0 +1,3 @@
+"""Operators that change colours."""
+
+__all__: list[str] = []

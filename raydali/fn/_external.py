@@ -1,0 +1,3 @@
+"""Data that comes from Python code."""
+
+__all__: list[str] = []

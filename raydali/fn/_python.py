@@ -1,0 +1,3 @@
+"""Python functions as operators."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Operators that rearrange tensors."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Operators that warp images."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Operators that slice, pad, paste and erase."""
+
+__all__: list[str] = []

@@ -1,0 +1,19 @@
+"""Operators that read datasets.
+
+All of them take these arguments:
+
+    random_shuffle: Shuffle the whole dataset, anew in each epoch.
+    shuffle_after_epoch: The same, by `shuffle_after_epoch_seed` and not the pipeline's seed.
+    shard_id: Which of `num_shards` slices to read. `Pipeline.shard` is more flexible.
+    stick_to_shard: Keep that slice, where otherwise each epoch moves on to the next.
+    pad_last_batch: Pad with the epoch's last sample, and not with its first ones.
+    seed: The seed for `random_shuffle`, in place of the pipeline's.
+"""
+
+# ruff: noqa: F403  (each module lists its own names)
+
+from raydali.fn.readers._coco import *
+from raydali.fn.readers._file import *
+from raydali.fn.readers._mixture import *
+from raydali.fn.readers._numpy import *
+from raydali.fn.readers._records import *

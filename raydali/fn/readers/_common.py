@@ -1,0 +1,79 @@
+"""What all readers share: the arguments that choose the order, and the nodes."""
+
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+from raydali._checks import seed_or_none, whole_number
+from raydali._graph.node import DataNode
+from raydali._order.order import Order
+from raydali._sources import Source
+from raydali.errors import PipelineError
+from raydali.fn._arguments import switch
+from raydali.fn._operator import node
+
+HINTS = (
+    "dont_use_mmap",
+    "initial_fill",
+    "lazy_init",
+    "prefetch_queue_depth",
+    "read_ahead",
+    "skip_cached_images",
+    "tensor_init_bytes",
+)
+
+
+class ReaderOptions(TypedDict, total=False):
+    """The arguments that every reader takes. `fn.readers` explains them."""
+
+    random_shuffle: bool
+    shuffle_after_epoch: bool
+    shuffle_after_epoch_seed: int
+    shard_id: int
+    num_shards: int
+    stick_to_shard: bool
+    pad_last_batch: bool
+    seed: int | None
+    device: str | None
+    name: str | None
+
+
+# What a reader passes to `operator` as its hints, so that they all arrive in `**options`.
+OPTIONS = (*ReaderOptions.__annotations__, *HINTS)
+
+
+def reader(
+    list_dataset: Callable[[], Source], outputs: int, options: ReaderOptions
+) -> tuple[DataNode, ...]:
+    """A node for each output of a dataset, which is listed when the pipeline is built."""
+    source = node("reader", list_dataset=list_dataset, order=_order(**options))
+    return tuple(node("output", source, number=number) for number in range(outputs))
+
+
+def _order(
+    random_shuffle: object = False,
+    shuffle_after_epoch: object = False,
+    shuffle_after_epoch_seed: object = 0,
+    shard_id: object = 0,
+    num_shards: object = 1,
+    stick_to_shard: object = False,
+    pad_last_batch: object = False,
+    seed: object = None,
+    **hints: Any,
+) -> Order:
+    order = Order(
+        random_shuffle=switch("random_shuffle", random_shuffle),
+        seed=seed_or_none("seed", seed),
+        shuffle_after_epoch=switch("shuffle_after_epoch", shuffle_after_epoch),
+        shuffle_after_epoch_seed=whole_number(
+            "shuffle_after_epoch_seed", shuffle_after_epoch_seed, 0
+        ),
+        shard_id=whole_number("shard_id", shard_id, 0),
+        num_shards=whole_number("num_shards", num_shards),
+        stick_to_shard=switch("stick_to_shard", stick_to_shard),
+        pad_last_batch=switch("pad_last_batch", pad_last_batch),
+    )
+    if order.shard_id >= order.num_shards:
+        raise PipelineError(f"shard_id={shard_id} must be less than num_shards={num_shards}.")
+    if order.shuffle_after_epoch and (order.random_shuffle or order.stick_to_shard):
+        raise PipelineError("shuffle_after_epoch excludes random_shuffle and stick_to_shard.")
+    return order

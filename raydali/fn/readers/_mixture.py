@@ -1,0 +1,3 @@
+"""Several datasets as one."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The reader of NumPy files."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The readers of archives and tables."""
+
+__all__: list[str] = []
