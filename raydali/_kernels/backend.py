@@ -12,7 +12,8 @@ from raydali._kernels.view import View
 class Backend(Protocol):
     """It takes images from any device, and leaves its results on its own.
 
-    The small tables that steer it are NumPy arrays, with a row for each sample.
+    The small tables that steer it are NumPy arrays, with a row for each sample. cpu/pixels.py
+    has the exact arithmetic.
     """
 
     def batch(self) -> AbstractContextManager[None]:
@@ -40,11 +41,17 @@ class Backend(Protocol):
 
         Each 2 x 3 matrix takes a result pixel's centre (x + 0.5, y + 0.5, 1) to its place in the
         source, which is sampled bilinearly if `linear`, else at the nearest pixel. Outside the
-        source lies `fill`, or with None the nearest edge.
+        source lies `fill`, saturated to the source's type, or with None the nearest edge.
         """
 
     def mix(self, images: Samples, matrices: Array, dtype: np.dtype[Any]) -> Samples:
-        """Multiplies each pixel of HWC images, with a 1 appended, by a matrix, and saturates."""
+        """Multiplies each pixel of HWC images, with a 1 appended, by a matrix, and saturates.
+
+        A matrix has a row for each channel of the result.
+        """
 
     def look_up(self, images: Samples, tables: Array) -> Samples:
-        """Replaces each value v in channel c of 8-bit HWC images with `tables[sample, c, v]`."""
+        """Replaces each value v in channel c of 8-bit HWC images with `tables[sample, c, v]`.
+
+        The result has the type of the tables.
+        """
