@@ -171,7 +171,7 @@ PROGRESSIVE = encode(picture(200, 200), progressive=True)
         "bad code": (GOOD[:SCAN_AT] + b"\xff\x00" * 4 + GOOD[SCAN_AT:], "bad Huffman code"),
         "no scan data": (GOOD[:SCAN_AT] + b"\xff\xd9", "premature end"),
         "huge": (GOOD[:SIZE_AT] + b"\xfd\xe8" * 2 + GOOD[SIZE_AT + 4 :], "claims 65000 x 65000"),
-        "cut png": (encode(picture(50, 50), "PNG")[:900], "damaged"),
+        "cut png": (encode(picture(50, 50), "PNG")[:900], "PNG is cut short at 900 bytes"),
     }.values(),
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csetjmp>
+#include <cstring>
 #include <new>
 #include <string>
 #include <utility>
@@ -12,6 +13,9 @@
 
 namespace raydali {
 namespace {
+
+// Each scan is a pass over the whole image, and may take a few bytes. Encoders write about ten.
+constexpr int kMaxScans = 500;
 
 // A libjpeg decompressor whose errors, and whose warnings of lost data, become exceptions.
 class Decoder {
@@ -24,6 +28,9 @@ class Decoder {
     errors_.error_exit = [](j_common_ptr info) { std::longjmp(self(info).escape_, 1); };
     errors_.emit_message = [](j_common_ptr info, int level) {
       if (level < 0 && self(info).data_is_lost()) info->err->error_exit(info);
+    };
+    progress_.progress_monitor = [](j_common_ptr info) {
+      if (self(info).info.input_scan_number > kMaxScans) info->err->error_exit(info);
     };
   }
   Decoder(const Decoder&) = delete;
@@ -44,6 +51,10 @@ class Decoder {
       jpeg_read_header(&info, TRUE);
       single_scan_ = !jpeg_has_multiple_scans(&info);
     });
+    if (!single_scan_) info.progress = &progress_;
+    if (info.num_components == 2 || info.num_components > 4)
+      throw CorruptImage("the JPEG has " + std::to_string(info.num_components) + " channels");
+    refuse_blank_end({info.src->next_input_byte, info.src->bytes_in_buffer});
     for (auto* marker = info.marker_list; marker; marker = marker->next) {
       const Orientation orientation = read_orientation({marker->data, marker->data_length});
       if (!orientation.upright()) return orientation;
@@ -54,15 +65,33 @@ class Decoder {
  private:
   static Decoder& self(j_common_ptr info) { return *static_cast<Decoder*>(info->client_data); }
 
+  // A copy that broke off may leave a file of full length that ends in zeros, and those decode.
+  static void refuse_blank_end(Bytes scans) {
+    size_t zeros = 0;
+    while (zeros < scans.size && scans.data[scans.size - 1 - zeros] == 0) zeros++;
+    if (zeros >= 32 && !memmem(scans.data, scans.size, "\xFF\xD9", 2))
+      throw CorruptImage("the JPEG's last " + std::to_string(zeros) + " bytes are blank");
+  }
+
+  bool in_last_scan() const {
+    if (!info.coef_bits) return single_scan_;
+    const auto exact = [](int missing_bits) { return missing_bits == 0; };
+    return std::all_of(info.coef_bits, info.coef_bits + info.num_components,
+                       [&](auto& bits) { return std::all_of(bits, bits + DCTSIZE2, exact); });
+  }
+
   bool data_is_lost() {
     switch (errors_.msg_code) {
       case JWRN_JPEG_EOF:
-        // A single scan may lack only its end marker. If it lacks more, another warning follows.
+        // The last scan may lack only its end marker. If it lacks more, another warning follows.
         ended_early_ = true;
-        return !single_scan_;
+        return !in_last_scan();
       case JWRN_HIT_MARKER:
       case JWRN_HUFF_BAD_CODE:
       case JWRN_MUST_RESYNC:
+#ifdef D_ARITH_CODING_SUPPORTED
+      case JWRN_ARITH_BAD_CODE:
+#endif
         return true;
       default:
         return false;
@@ -71,6 +100,8 @@ class Decoder {
 
   [[noreturn]] void fail() {
     if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
+    if (info.input_scan_number > kMaxScans)
+      throw CorruptImage("the JPEG has more than " + std::to_string(kMaxScans) + " scans");
     if (ended_early_ && single_scan_) {
       const unsigned percent = 100 * info.input_iMCU_row / info.total_iMCU_rows;
       throw CorruptImage("the JPEG ends after " + std::to_string(percent) + "% of its rows");
@@ -84,6 +115,7 @@ class Decoder {
 
   Bytes file_;
   jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{};
   std::jmp_buf escape_;
   bool single_scan_ = false, ended_early_ = false;
 };
@@ -136,13 +168,31 @@ Pixels read_region(Decoder& decoder, Span rows, Span columns) {
   return {top + (columns.begin - left) * channels, ptrdiff_t(stride), channels};
 }
 
+// Turns CMYK pixels, in place, into those of 1 or 3 `channels`. Adobe's files hold the light that
+// each ink leaves, and others the ink itself.
+Pixels without_inks(Pixels cmyk, int height, int width, bool adobe, int channels, bool bgr) {
+  const int flip = adobe ? 0 : 255;
+  for (int y = 0; y < height; y++) {
+    const uint8_t* from = cmyk.data + y * cmyk.row_stride;
+    uint8_t* to = const_cast<uint8_t*>(from);
+    for (int x = 0; x < width; x++, from += 4) {
+      const auto light = [&](int ink) { return (from[ink] ^ flip) * (from[3] ^ flip) / 255; };
+      const int red = light(0), green = light(1), blue = light(2);
+      if (channels == 1)
+        *to++ = (299 * red + 587 * green + 114 * blue) / 1000;
+      else
+        *to++ = bgr ? blue : red, *to++ = green, *to++ = bgr ? red : blue;
+    }
+  }
+  return {cmyk.data, cmyk.row_stride, channels};
+}
+
 }  // namespace
 
 Shape probe_jpeg(Bytes file, const DecodeOptions& options) {
   if (file.size < 2 || file.data[0] != 0xFF || file.data[1] != 0xD8) return {};
   Decoder decoder(file);
-  const Shape shape = upright_shape(decoder.info, decoder.read_header(options));
-  return shape.channels == 1 || shape.channels == 3 ? shape : Shape{};
+  return upright_shape(decoder.info, decoder.read_header(options));
 }
 
 Pixels decode_jpeg(Bytes file, const DecodeOptions& options, int channels, Span rows,
@@ -153,16 +203,21 @@ Pixels decode_jpeg(Bytes file, const DecodeOptions& options, int channels, Span 
   const Shape shape = upright_shape(decoder.info, orientation);
   if (rows.end > shape.height || columns.end > shape.width)
     throw std::out_of_range("the region lies outside the JPEG");
-  decoder.info.out_color_space = channels == 1 ? JCS_GRAYSCALE
-                                 : options.bgr ? JCS_EXT_BGR
-                                               : JCS_RGB;
+  const bool inks = shape.channels == 4;
+  decoder.info.out_color_space = inks            ? JCS_CMYK
+                                 : channels == 1 ? JCS_GRAYSCALE
+                                 : options.bgr   ? JCS_EXT_BGR
+                                                 : JCS_RGB;
   decoder.info.dct_method = options.fast_idct ? JDCT_IFAST : JDCT_ISLOW;
 
   Span stored_rows = orientation.flip_rows ? mirrored(rows, shape.height) : rows;
   Span stored_columns = orientation.flip_columns ? mirrored(columns, shape.width) : columns;
   if (orientation.transpose) std::swap(stored_rows, stored_columns);
 
-  const Pixels stored = read_region(decoder, stored_rows, stored_columns);
+  Pixels stored = read_region(decoder, stored_rows, stored_columns);
+  if (inks)
+    stored = without_inks(stored, stored_rows.size(), stored_columns.size(),
+                          decoder.info.saw_Adobe_marker, channels, options.bgr);
   if (orientation.upright()) return stored;
   uint8_t* const out = scratch.get(size_t(rows.size()) * columns.size() * channels);
   return turn_upright(stored, orientation, rows.size(), columns.size(), out);

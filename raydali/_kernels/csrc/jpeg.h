@@ -22,7 +22,7 @@ struct Shape {
   Orientation orientation;
 };
 
-// The upright shape of a JPEG, or zeros for a file that is none or that needs another decoder.
+// The upright shape of a JPEG, with 1, 3 or 4 channels, or zeros for a file that is none.
 Shape probe_jpeg(Bytes file, const DecodeOptions& options);
 
 // The `rows` and `columns` of the upright image with 1 or 3 `channels`, exactly as a whole decode

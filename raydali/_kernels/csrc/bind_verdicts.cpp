@@ -1,0 +1,41 @@
+// The binding that judges every JPEG of a batch, where rendering stops at the first bad one.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings.h"
+#include "jpeg.h"
+#include "workers.h"
+
+namespace raydali {
+namespace {
+
+using File = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Verdict = std::optional<std::string>;
+
+Verdict verdict_on(Bytes file, int64_t max_pixels) {
+  const DecodeOptions as_stored{false, false, false};
+  try {
+    const Shape shape = probe_jpeg(file, as_stored);
+    if (shape.height == 0 || int64_t{shape.height} * shape.width > max_pixels) return std::nullopt;
+    decode_jpeg(file, as_stored, 3, {0, shape.height}, {0, shape.width});
+    return "";
+  } catch (const CorruptImage& error) {
+    return error.what();
+  }
+}
+
+std::vector<Verdict> verdicts(Workers& workers, const std::vector<File>& files,
+                              int64_t max_pixels) {
+  std::vector<Verdict> found(files.size());
+  nb::gil_scoped_release released;
+  workers.run(files.size(), [&](size_t i) {
+    found[i] = verdict_on({files[i].data(), files[i].size()}, max_pixels);
+  });
+  return found;
+}
+
+}  // namespace
+
+void bind_verdicts(nb::module_& module) { module.def("verdicts", verdicts); }
+
+}  // namespace raydali
