@@ -1,9 +1,15 @@
-"""The enumerations that pipelines use, with DALI's names and numbers."""
+"""The enumerations, constants and records that pipelines use, with DALI's names and numbers."""
 
 import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+
+from raydali._checks import one_of
+from raydali.errors import PipelineError
 
 
 class DALIDataType(enum.IntEnum):
@@ -83,6 +89,8 @@ INTERP_GAUSSIAN = DALIInterpType.INTERP_GAUSSIAN
 
 NCHW = "CHW"
 NHWC = "HWC"
+NFCHW = "FCHW"
+NFHWC = "FHWC"
 SAME = ""
 CPU_ONLY_DEVICE_ID = -99999
 
@@ -93,7 +101,93 @@ def to_numpy_type(dtype: DALIDataType) -> type[np.generic]:
     return scalar
 
 
-def to_dali_type(dtype: np.dtype[Any] | type[np.generic]) -> DALIDataType:
-    """The `DALIDataType` for a NumPy `dtype`."""
-    name = np.dtype(dtype).name
-    return FLOAT if name == "float32" else DALIDataType[name.upper()]
+def to_dali_type(dtype: Any) -> DALIDataType:
+    """The `DALIDataType` for a NumPy or PyTorch `dtype`."""
+    of_torch = type(dtype).__module__ == "torch"
+    name = str(dtype).removeprefix("torch.") if of_torch else np.dtype(dtype).name
+    try:
+        return FLOAT if name == "float32" else DALIDataType[name.upper()]
+    except KeyError:
+        raise TypeError(f"There is no DALIDataType for {name}.") from None
+
+
+@dataclass(frozen=True)
+class SampleInfo:
+    """Which sample an external source is asked for."""
+
+    idx_in_epoch: int
+    idx_in_batch: int
+    iteration: int
+    epoch_idx: int
+
+
+@dataclass(frozen=True)
+class BatchInfo:
+    """Which batch an external source is asked for."""
+
+    iteration: int
+    epoch_idx: int
+
+
+def _as(dtype: DALIDataType) -> Callable[["ScalarConstant"], "ScalarConstant"]:
+    return lambda constant: ScalarConstant(constant.value, dtype)
+
+
+@dataclass(frozen=True, init=False)
+class ScalarConstant:
+    """A number and the type that it has in an expression. `Constant` makes these."""
+
+    value: float
+    dtype: DALIDataType
+
+    def __init__(self, value: Any, dtype: DALIDataType | None = None) -> None:
+        array = np.asarray(value)
+        if array.ndim or array.dtype.kind not in "biuf":
+            raise PipelineError(f"A constant must be a number or an array, not {value!r:.80}.")
+        if dtype is None:
+            plain = {"b": BOOL, "f": FLOAT}.get(array.dtype.kind, INT32)
+            dtype = to_dali_type(array.dtype) if hasattr(value, "dtype") else plain
+        dtype = one_of("dtype", dtype, DALIDataType)
+        kind: Any = np.dtype(to_numpy_type(dtype))
+        if kind.kind in "iu" and not np.iinfo(kind).min <= array.item() <= np.iinfo(kind).max:
+            raise PipelineError(f"The constant {value} is no {dtype.name}. Give a wider dtype.")
+        object.__setattr__(self, "value", {"b": bool, "f": float}.get(kind.kind, int)(array.item()))
+        object.__setattr__(self, "dtype", dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.value, dtype or to_numpy_type(self.dtype))
+
+    int8, int16, int32, int64 = _as(INT8), _as(INT16), _as(INT32), _as(INT64)
+    uint8, uint16, uint32, uint64 = _as(UINT8), _as(UINT16), _as(UINT32), _as(UINT64)
+    float16, float32, float64, bool = _as(FLOAT16), _as(FLOAT), _as(FLOAT64), _as(BOOL)
+
+
+def Constant(
+    value: Any,
+    dtype: DALIDataType | None = None,
+    shape: int | Sequence[int] | None = None,
+    layout: str | None = None,
+    device: str | None = None,
+    **options: Any,
+) -> Any:
+    """A `ScalarConstant` for a number with at most a `dtype`, and else a node, as `fn.constant`.
+
+    `value` may be a list or an array. Without `dtype`, one of 64 bits is narrowed to 32.
+    """
+    scalar = not isinstance(value, list | tuple | enum.Enum) and np.ndim(value) == 0
+    alone = layout is None and device is None and not options
+    if scalar and alone and (shape is None or np.ravel(shape).tolist() in ([], [1])):
+        return ScalarConstant(value, dtype)
+    # DALI keeps this way to an operator among its types, so the layers are crossed, but late.
+    from raydali.fn._fill import constant_of
+
+    return constant_of(value, dtype, shape, layout=layout, device=device, **options)

@@ -1,12 +1,22 @@
-"""The one node type, and the ways to walk and rewrite a graph of them."""
+"""The one node type, its Python operators, and the ways to walk and rewrite a graph of them."""
 
 import contextvars
 import itertools
+import os
+import sys
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from raydali._checks import one_of
+from raydali._graph.values import Table, narrowed, numeric
 from raydali.errors import PipelineError
+from raydali.types import INT64, DALIDataType, ScalarConstant, to_numpy_type
+
+Operand: TypeAlias = "DataNode | ScalarConstant | ArrayLike"
 
 _serials = itertools.count()
 
@@ -25,6 +35,48 @@ class Origin:
 
     def __str__(self) -> str:
         return f"{self.operator} ({self.site})"
+
+    @classmethod
+    def here(cls, operator: str) -> "Origin":
+        """A call of `operator` on the user's line that is running."""
+        frame = sys._getframe(depth_of_user())
+        return cls(operator, f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}")
+
+
+def depth_of_user() -> int:
+    """How many frames above the caller's lies the first that is not raydali's."""
+    frame, depth = sys._getframe(1), 0
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("raydali."):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+@dataclass(frozen=True)
+class NewAxis:
+    """In an index, `newaxis` adds an axis of extent 1, and `newaxis("C")` also names it."""
+
+    name: str = ""
+
+    def __call__(self, name: str | None = None) -> "NewAxis":
+        if name is not None and not (isinstance(name, str) and len(name) == 1):
+            raise PipelineError(f"The name of a new axis must be one letter, not {name!r}.")
+        return NewAxis(name or "")
+
+
+newaxis = NewAxis()
+
+
+def _binary(symbol: str, reflected: bool = False) -> Callable[["DataNode", Operand], "DataNode"]:
+    def method(node: "DataNode", other: Any) -> Any:
+        if not isinstance(other, DataNode | list | tuple) and numeric(other) is None:
+            return NotImplemented
+        if not reflected:
+            return arithmetic(symbol, node, other)
+        # DALI gets a NumPy scalar on the left as a Python number, which decides the result's type.
+        plain = isinstance(other, np.generic) and abs(other.item()) < 2**31
+        return arithmetic(symbol, other.item() if plain else other, node)
+
+    return method
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +108,47 @@ class DataNode:
             raise PipelineError("get() works while a pipeline is defined. Use pipe.peek(node).")
         return DEFINING.get()[-1].peek(self)
 
+    def shape(self, *, dtype: DALIDataType | None = None, device: str = "cpu") -> "DataNode":
+        """The extents of each sample, as INT64 unless `dtype` says otherwise."""
+        kind = one_of("dtype", INT64 if dtype is None else dtype, DALIDataType)
+        args = {"dtype": np.dtype(to_numpy_type(kind)).name}
+        device = one_of("device", device, ("cpu", "gpu"))
+        return DataNode("shapes", (self,), args, Origin.here("shape()"), device)
+
+    def __getitem__(self, index: Any) -> "DataNode":
+        return _subscript(self, index if isinstance(index, tuple) else (index,))
+
+    __add__, __radd__ = _binary("+"), _binary("+", reflected=True)
+    __sub__, __rsub__ = _binary("-"), _binary("-", reflected=True)
+    __mul__, __rmul__ = _binary("*"), _binary("*", reflected=True)
+    __truediv__, __rtruediv__ = _binary("/"), _binary("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", reflected=True)
+    __mod__, __rmod__ = _binary("%"), _binary("%", reflected=True)
+    __pow__, __rpow__ = _binary("**"), _binary("**", reflected=True)
+    __and__, __rand__ = _binary("&"), _binary("&", reflected=True)
+    __or__, __ror__ = _binary("|"), _binary("|", reflected=True)
+    __xor__, __rxor__ = _binary("^"), _binary("^", reflected=True)
+    __lshift__, __rlshift__ = _binary("<<"), _binary("<<", reflected=True)
+    __rshift__, __rrshift__ = _binary(">>"), _binary(">>", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
+    # So compare nodes with `is`, and look for one in a set or a dict, never in a list or a tuple.
+    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __iter__ = None  # or Python would index a node for ever
+    __array_ufunc__ = None  # so that `array + node` is one node, and not an array of them
+
+    def __pos__(self) -> "DataNode":
+        return self
+
+    def __neg__(self) -> "DataNode":
+        return arithmetic("unary -", self)
+
+    def __invert__(self) -> "DataNode":
+        return arithmetic("~", self)
+
+    def __abs__(self) -> "DataNode":
+        return arithmetic("abs", self)
+
     def __bool__(self) -> NoReturn:
         raise PipelineError(
             f"The result of {self.origin} has no value until the pipeline runs, so `if` cannot "
@@ -65,6 +158,65 @@ class DataNode:
 
     def __repr__(self) -> str:
         return f"<DataNode from {self.origin}>"
+
+
+def constant(value: object, origin: Origin | None = None) -> DataNode:
+    """A node with `value`, a number or an array, in every sample. A node is returned as it is."""
+    if isinstance(value, DataNode):
+        return value
+    origin = origin or Origin.here("a constant")
+    try:
+        if (array := numeric(value)) is None:
+            raise PipelineError(
+                f"its input is {value!r:.80}, not the result of an operator, a number or an array."
+                "\nPass what fn.* returned. A reader returns two: `files, labels = ...`."
+            )
+        table = Table(array if isinstance(value, ScalarConstant) else narrowed(array))
+    except PipelineError as error:
+        raise PipelineError(f"{origin}: {error}") from None
+    return DataNode("constant", (), {"value": table}, origin)
+
+
+def arithmetic(function: str, *values: Any) -> DataNode:
+    """A node that applies `function`, a Python operator or a name in `math`, to each element."""
+    origin = Origin.here(f"math.{function}" if function.isidentifier() else f"`{function}`")
+
+    def operand(value: Any) -> DataNode:
+        # Here, and only here, DALI leaves a NumPy integer its 64 bits.
+        whole = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "iu"
+        return constant(ScalarConstant(value) if whole and not value.ndim else value, origin)
+
+    inputs = tuple(map(operand, values))
+    device = "gpu" if any(source.device == "gpu" for source in inputs) else "cpu"
+    return DataNode("arithmetic", inputs, {"function": function}, origin, device)
+
+
+def _subscript(node: DataNode, items: tuple[Any, ...]) -> DataNode:
+    """In the index that the kernel gets, a node is replaced by the name of an argument."""
+    origin = Origin.here("indexing")
+    args: dict[str, Any] = {}
+
+    def number(value: Any) -> int | str | None:
+        if isinstance(value, DataNode):
+            args[key := f"index{len(args)}"] = value
+            return key
+        if value is None:
+            return None
+        if (array := numeric(value)) is None or array.ndim or array.dtype.kind not in "iu":
+            raise PipelineError(f"{origin}: an index must be a whole number, not {value!r:.80}.")
+        return int(array)
+
+    def entry(item: Any) -> object:
+        if item is None:  # as in DALI, and unlike NumPy
+            return slice(None)
+        if isinstance(item, slice):
+            return slice(number(item.start), number(item.stop), number(item.step))
+        return item if item is ... or isinstance(item, NewAxis) else number(item)
+
+    args["index"] = index = tuple(map(entry, items))
+    if len({bool(item.name) for item in index if isinstance(item, NewAxis)}) > 1:
+        raise PipelineError(f"{origin}: some new axes have no name. Name all of them, or none.")
+    return DataNode("subscript", (node,), args, origin, node.device)
 
 
 def operands(node: DataNode) -> list[DataNode]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from raydali._checks import one_of, seed_or_none, whole_number
 from raydali._graph.draws import Draws
 from raydali._graph.node import DataNode
+from raydali._graph.values import numeric
 from raydali.errors import PipelineError
 from raydali.types import DALIDataType, to_numpy_type
 
@@ -42,6 +43,33 @@ def per_sample(
 def optional_pair(name: str, value: object) -> tuple[float, ...] | DataNode | None:
     """None, or per sample a height and a width, for which one number can stand."""
     return None if value is None else per_sample(name, value, (1, 2))
+
+
+def integers(name: str, value: object, least: int | None = None) -> tuple[int, ...]:
+    """A whole number or a list of them, which may be empty, as a tuple."""
+    if isinstance(value, DataNode):
+        raise PipelineError(f"{name} must be the same for all samples, not an operator's result.")
+    array = numeric(value)
+    if array is None or not np.isfinite(array).all() or (array != array.astype(np.int64)).any():
+        raise PipelineError(f"{name} must hold whole numbers, not {value!r:.80}.")
+    if least is not None and (array < least).any():
+        raise PipelineError(f"{name} must hold numbers of {least} or more, not {value!r:.80}.")
+    return tuple(array.astype(np.int64).ravel().tolist())
+
+
+def optional_integers(
+    name: str, value: object, least: int | None = None
+) -> tuple[int, ...] | DataNode | None:
+    """None, or as `integers`, or another operator's result."""
+    return value if value is None or isinstance(value, DataNode) else integers(name, value, least)
+
+
+def letters(name: str, value: object, count: int | None = None) -> str | None:
+    """None, or the names of axes, one letter for each."""
+    if value is None or (isinstance(value, str) and count in (None, len(value))):
+        return value
+    wanted = "one letter for each axis" if count is None else f"{count} letter{'s' * (count != 1)}"
+    raise PipelineError(f"{name} must be a string of {wanted}, not {value!r:.80}.")
 
 
 def switch(name: str, value: object) -> bool:

@@ -3,16 +3,15 @@
 import contextvars
 import functools
 import inspect
-import os
-import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from raydali._checks import arguments_of, one_of, refuse_unknown
-from raydali._graph.node import DataNode, Origin
+from raydali._graph.node import DataNode, Operand, Origin, constant, depth_of_user
 from raydali.errors import PipelineError
+from raydali.types import ScalarConstant
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,10 +46,14 @@ def operator(
     `hints` are arguments that it accepts and that change no result. `refused` are arguments of
     DALI's that it does not support, each with the reason. `deprecated` are DALI's old arguments,
     each with its new name, or with None if it no longer has an effect.
+
+    Its positional-only parameters are its inputs. It gets nodes for them, even if given constants.
     """
 
     def declare(function: Callable[P, T]) -> Callable[P, T]:
         signature = inspect.signature(function)
+        kinds = {parameter.kind for parameter in signature.parameters.values()}
+        takes_inputs = inspect.Parameter.POSITIONAL_OR_KEYWORD not in kinds
         known = {
             *arguments_of(function),
             *hints,
@@ -61,24 +64,27 @@ def operator(
 
         @functools.wraps(function)
         def checked(*args: P.args, **kwargs: P.kwargs) -> T:
-            caller = sys._getframe(1)
-            site = f"{os.path.basename(caller.f_code.co_filename)}, line {caller.f_lineno}"
-            origin = Origin(f"fn.{label}", site)
-            refuse_unknown(origin.operator, kwargs, known, site)
+            origin = Origin.here(f"fn.{label}")
+            refuse_unknown(origin.operator, kwargs, known, origin.site)
             # As in DALI, an argument of None is one that was not given.
             given: dict[str, Any] = {
-                key: value for key, value in kwargs.items() if value is not None
+                key: value.value if isinstance(value, ScalarConstant) else value
+                for key, value in kwargs.items()
+                if value is not None
             }
             for old in given.keys() & (deprecated or {}).keys():
                 value, new = given.pop(old), (deprecated or {})[old]
                 advice = f"is now called {new}" if new else "has no effect. Remove it"
-                warnings.warn(f"{origin}: {old} {advice}.", DeprecationWarning, stacklevel=2)
+                warnings.warn(
+                    f"{origin}: {old} {advice}.", DeprecationWarning, stacklevel=depth_of_user() + 1
+                )
                 if new:
                     given.setdefault(new, value)
+            inputs: Any = [constant(value, origin) for value in args] if takes_inputs else args
             token = _call.set(_Call(origin, given.get("device"), given.get("name")))
             try:
                 _check_call(signature, args, given, refused or {})
-                return function(*args, **given)
+                return function(*inputs, **given)
             except PipelineError as error:
                 raise PipelineError(f"{origin}: {error}") from None
             finally:
@@ -90,9 +96,10 @@ def operator(
     return declare
 
 
-def node(op: str, *inputs: DataNode, **args: Any) -> DataNode:
+def node(op: str, *values: Operand, **args: Any) -> DataNode:
     """A node of the operator that is being called."""
     call = _call.get()
+    inputs = tuple(constant(value, call.origin) for value in values)
     on_gpu = call.device in ("gpu", "mixed") or any(source.device == "gpu" for source in inputs)
     return DataNode(op, inputs, args, call.origin, "gpu" if on_gpu else "cpu", call.name)
 
@@ -109,12 +116,6 @@ def _check_call(
         signature.bind(*inputs, **given)
     except TypeError as error:
         raise PipelineError(f"{error}. Only inputs go by position, and all else by name.") from None
-    for value in inputs:
-        if not isinstance(value, DataNode):
-            raise PipelineError(
-                f"its input is {value!r:.80}, not the result of an operator.\n"
-                "Pass what fn.* returned. A reader returns two: `files, labels = ...`."
-            )
     one_of("device", given.get("device", "cpu"), ("cpu", "gpu", "mixed"))
     if not isinstance(given.get("name", ""), str):
         raise PipelineError(f"name must be a string, not {given['name']!r}.")

@@ -1,3 +1,5 @@
-"""Operators that rearrange tensors."""
+"""Operators that rearrange arrays."""
 
-__all__: list[str] = []
+from raydali.fn._fill import constant
+
+__all__ = ["constant"]

@@ -1,0 +1,35 @@
+"""Arrays of given values. They are read-only views, and so take no memory until they are output."""
+
+import numpy as np
+
+from raydali._graph.samples import Array, Samples
+from raydali._graph.values import Table
+from raydali._kernels.batchwise import labelled, repeated, samplewise
+from raydali._kernels.registry import Context, kernel
+
+
+@kernel("constant")
+def constant(context: Context, *, value: Table, layout: str | None = None) -> Samples:
+    return labelled(repeated(value.array, len(context)), layout)
+
+
+@kernel("full")
+def full(
+    context: Context, values: Samples, *, shape: Samples | tuple[int, ...], layout: str | None
+) -> Samples:
+    return samplewise(_spread, values, repeated(shape, len(context)), layout=layout)
+
+
+@kernel("full_like", anywhere=True)
+def full_like(context: Context, like: Samples, values: Samples, *, dtype: str | None) -> Samples:
+    kind = like[0].dtype if dtype == "same" else dtype or values[0].dtype
+    typed = [value.astype(kind, copy=False) for value in values.on_host()]
+    return samplewise(_spread, typed, [sample.shape for sample in like], layout=like.layout)
+
+
+def _spread(value: Array, shape: Array | tuple[int, ...]) -> Array:
+    extents = tuple(map(int, np.ravel(shape)))
+    try:
+        return np.broadcast_to(value, extents)
+    except ValueError:
+        raise ValueError(f"a value of shape {value.shape} cannot fill {extents}") from None
