@@ -1,6 +1,7 @@
 """Datasets, one module per storage format, behind one protocol."""
 
-from typing import Protocol
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 from raydali._buffers import Buffers
 from raydali._graph.samples import Samples
 from raydali._native import Workers
+from raydali._order.lanes import Blocks
 
 _LEAST_THREADS = 4  # they mostly wait, and for long on a network filesystem
+_REQUESTS = 32  # in flight; an object store gives its bandwidth only to many at once
 
 
 class Reading:
@@ -18,6 +21,7 @@ class Reading:
     def __init__(self, threads: int) -> None:
         self.threads = Workers(max(threads, _LEAST_THREADS))
         self.buffers = Buffers()
+        self.requests = ThreadPoolExecutor(_REQUESTS, "raydali-read")  # started as needed
 
 
 class Source(Protocol):
@@ -34,3 +38,15 @@ class Source(Protocol):
 
     def describe(self, index: int) -> str:
         """Where a user finds this sample."""
+
+
+@runtime_checkable
+class BlockedSource(Source, Protocol):
+    """A source whose samples are best read with their neighbours. Its order then has lanes."""
+
+    @property
+    def blocks(self) -> Blocks | None:
+        """None if it is addressable after all. The order depends on these, to the last bit."""
+
+    def read_ahead(self, indices: NDArray[np.int64], reading: Reading) -> None:
+        """Starts on the blocks of samples that will soon be read. It neither waits nor raises."""

@@ -1,11 +1,11 @@
-"""Small files on any filesystem that PyArrow knows."""
+"""Writing and reading a small file, such as a checkpoint."""
 
 import contextlib
 import os
 import secrets
-from typing import Any, TypeAlias
+from typing import Any
 
-PathLike: TypeAlias = str | os.PathLike[str]
+from raydali._storage.locations import PathLike, locate
 
 
 def write_atomically(path: PathLike, data: bytes, filesystem: Any = None) -> None:
@@ -40,10 +40,7 @@ def read_start(path: PathLike, most: int, filesystem: Any = None) -> bytes:
 def _resolve(path: PathLike, filesystem: Any) -> tuple[Any, str]:
     from pyarrow import fs  # it takes as long to import as all the rest
 
-    name = os.fspath(path)
-    if filesystem is not None:
-        return filesystem, name
-    if "://" in name:
-        filesystem, name = fs.FileSystem.from_uri(name)
-        return filesystem, name
-    return fs.LocalFileSystem(), os.path.abspath(name)
+    location = locate(path, filesystem)
+    if location.local:
+        return fs.LocalFileSystem(), os.path.abspath(location.path)
+    return location.filesystem, location.path

@@ -1,0 +1,21 @@
+"""Files on a local disk, or on any filesystem that PyArrow knows."""
+
+from raydali._storage.finding import concurrently, find
+from raydali._storage.indexes import Index, cached_index
+from raydali._storage.locations import File, Location, PathLike, locate
+from raydali._storage.small_files import read_start, write_atomically
+from raydali._storage.urls import redact
+
+__all__ = [
+    "File",
+    "Index",
+    "Location",
+    "PathLike",
+    "cached_index",
+    "concurrently",
+    "find",
+    "locate",
+    "read_start",
+    "redact",
+    "write_atomically",
+]
