@@ -18,20 +18,24 @@ if importlib.util.find_spec("raydali._native") is None:
         )
     __path__ = _installed[:1]
 
-from raydali import errors, fn, tensors, types
+from raydali import errors, fn, math, tensors, types
 from raydali._checkpoint_files import load_checkpoint, save_checkpoint
+from raydali._external.values import Labelled
+from raydali._graph.node import newaxis
 from raydali._version import __version__
 from raydali.pipeline import Pipeline, pipeline_def
 from raydali.shard import Batch, Shard
 from raydali.types import LastBatchPolicy
 
 if TYPE_CHECKING:
+    from raydali._inspect.preview import preview
     from raydali.actors import Cluster, Feed
 
 __all__ = [
     "Batch",
     "Cluster",
     "Feed",
+    "Labelled",
     "LastBatchPolicy",
     "Pipeline",
     "Shard",
@@ -39,15 +43,24 @@ __all__ = [
     "errors",
     "fn",
     "load_checkpoint",
+    "math",
+    "newaxis",
     "pipeline_def",
+    "preview",
     "save_checkpoint",
     "tensors",
     "types",
 ]
 
+# Imported only by those who use them.
+_LAZY = {"Cluster": "actors", "Feed": "actors", "preview": "_inspect.preview"}
+_LAZY_MODULES = ("auto_aug", "data_node", "ops", "plugin", "tfrecord")
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("Cluster", "Feed"):  # Ray is imported only by those who use it
-            return getattr(importlib.import_module("raydali.actors"), name)
+        if name in _LAZY:
+            return getattr(importlib.import_module(f"raydali.{_LAZY[name]}"), name)
+        if name in _LAZY_MODULES:
+            return importlib.import_module(f"raydali.{name}")
         raise AttributeError(f"module 'raydali' has no attribute {name!r}")

@@ -16,6 +16,8 @@ class Workers:
     def __init__(self, threads: int) -> None: ...
 
 class DecodeOptions:
+    adjust_orientation: bool
+    bgr: bool
     def __init__(
         self, adjust_orientation: bool = True, bgr: bool = False, fast_idct: bool = False
     ) -> None: ...
@@ -49,3 +51,50 @@ def render(
     portable: bool = False,
 ) -> None:
     """Draws each source, a JPEG or an HWC image, into its HWC target, of any strides."""
+
+def warp(
+    workers: Workers,
+    sources: Sequence[NDArray[np.uint8]],
+    targets: Sequence[NDArray[np.uint8]],
+    matrices: NDArray[np.float32],
+    linear: NDArray[np.bool_],
+    fill: int | None,
+    portable: bool = False,
+) -> None:
+    """See `Backend.warp`. Here and below, images are contiguous, and in HWC layout."""
+
+def mix(
+    workers: Workers,
+    sources: Sequence[NDArray[Any]],
+    targets: Sequence[NDArray[Any]],
+    matrices: NDArray[np.float32],
+    portable: bool = False,
+) -> None:
+    """See `Backend.mix`. Images are of uint8 or float32, with 1 or 3 channels."""
+
+def look_up(
+    workers: Workers,
+    sources: Sequence[NDArray[np.uint8]],
+    targets: Sequence[NDArray[np.uint8]],
+    tables: NDArray[np.uint8],
+) -> None:
+    """See `Backend.look_up`."""
+
+def count_levels(
+    workers: Workers, sources: Sequence[NDArray[np.uint8]], counts: NDArray[np.int64]
+) -> None:
+    """Adds each image's histogram to `counts[sample, channel]`."""
+
+def filter(
+    workers: Workers,
+    sources: Sequence[NDArray[np.uint8]],
+    targets: Sequence[NDArray[np.uint8]],
+    weights: NDArray[np.float32],
+    portable: bool = False,
+) -> None:
+    """Correlates each image with its 3 x 3 weights, mirroring it about its outermost pixels."""
+
+def verdicts(
+    workers: Workers, files: Sequence[NDArray[np.uint8]], max_pixels: int, /
+) -> list[str | None]:
+    """Decodes each JPEG whole: "" if it is good, else the cause. None for other or larger files."""

@@ -25,17 +25,25 @@ class DatasetError(RayDaliError):
 class CorruptSampleError(RayDaliError):
     """A sample was read, but its bytes are bad."""
 
-    def __init__(self, path: str, index: int, epoch: int, cause: str) -> None:
-        super().__init__(path, index, epoch, cause)
+    def __init__(
+        self, path: str, index: int, epoch: int, cause: str, replacing: bool = False
+    ) -> None:
+        super().__init__(path, index, epoch, cause, replacing)
+        self._replacing = replacing
         self.path = path
         self.index = index
         self.epoch = epoch
         self.cause = cause
 
     def __str__(self) -> str:
+        otherwise = (
+            "and repair or exclude them"
+            if self._replacing
+            else 'or pass on_error="replace" to keep training'
+        )
         return (
-            f"{self.path} (index {self.index}, epoch {self.epoch}): {self.cause}.\n"
-            "Repair or replace the file, or remove it from the dataset."
+            f"{_printable(self.path)} (index {self.index}, epoch {self.epoch}): {self.cause}.\n"
+            f"Find every bad file with `raydali check`, {otherwise}."
         )
 
 
@@ -45,3 +53,8 @@ class CheckpointMismatchError(RayDaliError):
 
 class LoaderUnavailableError(RayDaliError):
     """No loader could be started, or none could serve a batch."""
+
+
+def _printable(name: str) -> str:
+    """A file's name can hold characters that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)

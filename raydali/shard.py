@@ -4,7 +4,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,15 @@ from raydali._checks import whole_number
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.steps import Place, Schedule
 from raydali._runtime.executor import Executor
+from raydali._runtime.intake import Intake
 from raydali._runtime.outline import Outline
 from raydali._runtime.prefetch import Window
+from raydali._runtime.replacing import Tally
+from raydali._runtime.requests import Replacement
 from raydali.errors import PipelineError
 from raydali.tensors import TensorList
 
-__all__ = ["Batch", "BatchInfo", "Shard"]
+__all__ = ["Batch", "BatchInfo", "Replacement", "Shard"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,8 @@ class BatchInfo:
     valid: NDArray[np.bool_]
     """False for the samples that only pad an epoch's last batch."""
     epoch: int
+    replaced: tuple[Replacement, ...] = ()
+    """The bad samples that `on_error="replace"` took out. `index` has those that stood in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +70,9 @@ class Shard:
         self._close = weakref.finalize(self, executor.close)
         self._window: Window | None = None
         self._epoch_ended = False
-        self._state = outline.start_of(schedule)
+        self._intake = Intake(outline.streams, schedule)
+        self._state = self._intake.seek(outline.start_of(schedule))
+        self._tally = Tally(outline.max_error_rate, self._state.epoch_size)
         self._restored = self._state  # where it was last told to go on from
 
     @property
@@ -76,7 +83,7 @@ class Shard:
     def __len__(self) -> int:
         """The steps in a whole epoch, which are the same on every rank."""
         if (steps := self._schedule.steps_per_epoch()) is None:
-            raise TypeError("A pipeline without a reader is endless, and has no length.")
+            raise TypeError("A pipeline without a reader has no length.")
         return steps
 
     def __bool__(self) -> bool:
@@ -91,14 +98,25 @@ class Shard:
             raise StopIteration
         window = self._prefetch()
         try:
-            step, result = window.take()
+            step, after, result = window.take()
+            valid = step.valid[: len(result.index)]
+            counted = [own for own in result.replaced if own.position in step.positions[step.valid]]
+            self._tally.add(int(valid.sum()), counted)
         except BaseException:  # Ctrl-C too: the next call asks for this step again
             self._stop_prefetching()
             raise
-        self._state = self._state.at(step.after)
-        self._epoch_ended = step.after.epoch != step.epoch
-        self._executor.note(self._state, jumped=False)
-        info = BatchInfo(result.index, step.valid, step.epoch)
+        self._intake.consumed(self._state)
+        if result.ended:
+            self._stop_prefetching()
+            after = self._intake.moved(after, self._state.place.next_epoch())
+        self._state = after
+        self._epoch_ended = result.ended or after.epoch != step.epoch
+        self._executor.note(after, jumped=False)
+        if self._epoch_ended:
+            self._tally.clear()
+        if result.ended:
+            raise StopIteration
+        info = BatchInfo(result.index, valid, step.epoch, result.replaced)
         return Batch(tuple(map(TensorList, result.outputs)), info)
 
     def reset(self) -> None:
@@ -113,9 +131,11 @@ class Shard:
                 f"and so repeats {self._state.cursor:,} samples. Remove the call.",
                 stacklevel=2,
             )
-        self._jump(self._state.at(Place(whole_number("epoch", epoch, 0), 0)))
+        start = Place(whole_number("epoch", epoch, 0), 0)
+        there = start == self._state.place
+        self._jump(self._state if there else replace(self._state, sources="").at(start))
 
-    def state_dict(self) -> dict[str, int]:
+    def state_dict(self) -> dict[str, Any]:
         """Where training stands, as plain JSON that is equal on all ranks."""
         return self._state.to_dict()
 
@@ -149,8 +169,9 @@ class Shard:
         state = state.at(self._schedule.settle(state.place))
         if state != self._state:
             self._stop_prefetching()
-            self._state = state
-            self._executor.note(state, jumped=True)
+            self._state = self._intake.seek(state)
+            self._tally.clear()
+            self._executor.note(self._state, jumped=True)
         self.reset()
 
     def _prefetch(self) -> Window:
@@ -162,8 +183,8 @@ class Shard:
                 "Make it in the process that reads it. It needs no DataLoader workers."
             )
         if self._window is None:
-            seed, place, depth = self._state.seed, self._state.place, self._outline.prefetch_depth
-            self._window = Window(self._executor, self._schedule, seed, place, depth)
+            state, depth = self._state, self._outline.prefetch_depth
+            self._window = Window(self._executor, self._schedule, self._intake, state, depth)
         return self._window
 
     def _stop_prefetching(self) -> None:

@@ -18,6 +18,15 @@ def copy(context: Context, samples: Samples) -> Samples:
     return samples
 
 
+@kernel("truth")
+def truth(context: Context, values: Samples) -> Samples:
+    for sample, value in enumerate(values):
+        if value.size != 1:
+            cause = f"it tests an array of shape {value.shape}, and needs one value for each sample"
+            raise SampleError(sample, cause)
+    return Samples(np.array([value.item() != 0 for value in values]))
+
+
 @kernel("select", anywhere=True)
 def select(context: Context, selector: Samples, *options: Samples | None) -> Samples:
     """Each option holds just the samples that chose it, or is None if there are none."""

@@ -4,15 +4,15 @@ import json
 import operator
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any
 
 from raydali._order.steps import Place
 from raydali._version import __version__
-from raydali.errors import CheckpointMismatchError
+from raydali.errors import CheckpointMismatchError, PipelineError
 
 VERSION = 1
-MOST_BYTES = 1 << 16
+MOST_BYTES = 1 << 24
 _NOT_STRICT = "or pass strict=False to start its next epoch on the new one."
 
 
@@ -21,6 +21,7 @@ class Checkpoint:
     """A place in training, and what it is a place in.
 
     It is stored as a flat dictionary of integers, which every checkpointing library can hold.
+    Only external sources add to that.
     """
 
     seed: int
@@ -34,6 +35,11 @@ class Checkpoint:
     files: int
     shuffle: int
     transforms: int
+    # For an external source without a length, whose samples depend on how they are batched.
+    global_batch_size: int = 0
+    world_size: int = 0
+    sources: str = ""  # the iterators' states, as JSON text
+    obstacle: str = ""  # why it cannot be saved
 
     @property
     def place(self) -> Place:
@@ -42,8 +48,11 @@ class Checkpoint:
     def at(self, place: Place) -> "Checkpoint":
         return replace(self, epoch=place.epoch, cursor=place.cursor)
 
-    def to_dict(self) -> dict[str, int]:
-        return {"version": VERSION, **vars(self)}
+    def to_dict(self) -> dict[str, Any]:
+        if self.obstacle:
+            raise PipelineError(f"No checkpoint can be taken: {self.obstacle}")
+        used = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        return {"version": VERSION, **{name: getattr(self, name) for name in used}}
 
     def to_bytes(self) -> bytes:
         return json.dumps(self.to_dict()).encode()
@@ -57,8 +66,18 @@ class Checkpoint:
         return first
 
     @classmethod
-    def _from_dict(cls, state: object) -> "Checkpoint":
-        checkpoint = cls(**{field.name: _number(state, field.name) for field in fields(cls)})
+    def _from_dict(cls, state: Any) -> "Checkpoint":
+        own: dict[str, Any] = {
+            f.name: _number(state, f.name) for f in fields(cls) if f.default is MISSING
+        }
+        if "world_size" in state or "global_batch_size" in state or "sources" in state:
+            own |= {name: _number(state, name) for name in ("global_batch_size", "world_size")}
+            own["sources"] = state.get("sources", "")
+        checkpoint = cls(**own)
+        if checkpoint.sources != "" and not (
+            isinstance(checkpoint.sources, str) and isinstance(_from_json(checkpoint.sources), list)
+        ):
+            raise not_a_checkpoint("its 'sources' is not the JSON text of a list")
         if 0 < checkpoint.epoch_size <= checkpoint.cursor:
             raise not_a_checkpoint("its cursor lies past the end of the epoch")
         return checkpoint
@@ -72,14 +91,22 @@ class Checkpoint:
         if difference := resumed._order_difference(saved):
             if strict:
                 raise CheckpointMismatchError(difference)
-            return resumed.at(Place(saved.epoch + (saved.cursor > 0), 0))
+            return replace(resumed, sources="").at(saved.place.next_epoch())
         if saved.transforms != self.transforms:
             warnings.warn(
                 "The pipeline's operators have changed since the checkpoint was made. "
                 "The samples resume in order, but are transformed in the new way.",
                 stacklevel=3,
             )
-        return resumed.at(saved.place)
+        return replace(resumed, sources=saved.sources).at(saved.place)
+
+    @property
+    def _batching(self) -> str:
+        if not self.world_size:
+            return "no external source that lacks a length"
+        return (
+            f"an external source in steps of {self.global_batch_size} on {self.world_size} rank(s)"
+        )
 
     def _order_difference(self, saved: "Checkpoint") -> str | None:
         if (saved.shard_id, saved.num_shards) != (self.shard_id, self.num_shards):
@@ -103,6 +130,12 @@ class Checkpoint:
             return (
                 f"The checkpoint was made with epochs of {saved.epoch_size:,} samples, and these "
                 f"have {self.epoch_size:,}.\nRestore the iterator's size, {_NOT_STRICT}"
+            )
+        if (saved.global_batch_size, saved.world_size) != (self.global_batch_size, self.world_size):
+            return (
+                f"The checkpoint was made with {saved._batching}, and this has {self._batching}.\n"
+                "Only an external source that is a function with length= resumes on any. Restore "
+                f"the batch size and the ranks, {_NOT_STRICT}"
             )
         if saved.shuffle != self.shuffle:
             return (

@@ -17,6 +17,31 @@ class Place(NamedTuple):
     epoch: int
     cursor: int
 
+    def next_epoch(self) -> "Place":
+        """Where training stands if the epoch ends here. One that has not begun does not count."""
+        return Place(self.epoch + (self.cursor > 0), 0)
+
+
+class Deal(NamedTuple):
+    """How positions fall into batches."""
+
+    global_batch_size: int = 1
+    world_size: int = 1
+
+    @property
+    def batch_size(self) -> int:
+        return self.global_batch_size // self.world_size
+
+    def batch_number(self, position: int) -> int:
+        """Counting every rank's batches, from the start of the epoch."""
+        return position // self.global_batch_size * self.world_size + position % self.world_size
+
+    def place_in_batch(self, position: int) -> int:
+        return position % self.global_batch_size // self.world_size
+
+    def last_of_step(self, position: int) -> int:
+        return (position // self.global_batch_size + 1) * self.global_batch_size - 1
+
 
 @dataclass(frozen=True)
 class Step:
@@ -59,6 +84,10 @@ class Schedule:
     @property
     def batch_size(self) -> int:
         return self.global_batch_size // self.world_size
+
+    @property
+    def deal(self) -> Deal:
+        return Deal(self.global_batch_size, self.world_size)
 
     def step(self, place: Place) -> Step:
         """The step that starts at `place`, which must be settled."""

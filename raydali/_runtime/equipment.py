@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from contextlib import AbstractContextManager
 
 from raydali._graph.node import Origin
 from raydali._kernels.backend import Backend
@@ -19,6 +20,10 @@ class Equipment:
         self.gpu = gpu
         # Spent on each operator so far. Fused operators count towards the last of them.
         self.seconds: defaultdict[Origin, float] = defaultdict(float)
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Surrounds the making of a batch."""
+        return (self.gpu or self.cpu).batch()
 
     def backend(self, device: str) -> Backend:
         """Without a GPU, everything runs on the CPU."""

@@ -31,12 +31,11 @@ class Executor(Protocol):
 class LocalExecutor:
     """Runs a plan on threads of this process."""
 
-    capacity = OVERLAP
-
     def __init__(self, plan: Plan, equipment: Equipment) -> None:
         self._plan = plan
         self._equipment = equipment
-        self._batches = ThreadPoolExecutor(OVERLAP, "raydali-batch")
+        self.capacity = 2 * OVERLAP if plan.remote else OVERLAP  # the others wait for storage
+        self._batches = ThreadPoolExecutor(self.capacity, "raydali-batch")
 
     def submit(self, request: Request) -> Future[Result]:
         return self._batches.submit(self._plan.run, request, self._equipment)

@@ -1,11 +1,13 @@
 """What a rank needs to know of a pipeline. It is small, whatever the size of the dataset."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raydali._checks import whole_number
+from raydali._external.streams import Stream
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.order import Order
 from raydali._order.steps import Schedule
@@ -17,25 +19,36 @@ from raydali.types import LastBatchPolicy
 class Outline:
     order: Order | None
     reader_name: str | None
-    start: Checkpoint
+    start: Checkpoint  # of a run that has not begun
+    saved: Checkpoint | None  # to go on from
     any_seed: bool  # the user chose none
     batch_size: int
     batch_is_global: bool
     policy: LastBatchPolicy
     prefetch_depth: int
+    max_error_rate: float
+    streams: Mapping[int, Stream]
+    batched: bool  # it has external sources whose samples depend on how they are batched
 
     def schedule(self, rank: int, world_size: int) -> Schedule:
         rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size)
         size = self.batch_size * (1 if self.batch_is_global else world_size)
         return Schedule(self.order, size, self.policy, rank, world_size)
 
+    @property
+    def lane_count(self) -> int:
+        return self.order.lanes if self.order and not self.batched else 0
+
     def lanes(self, request: Request) -> NDArray[np.int64] | None:
         """The lane of each position, or None if any loader serves it as well as another."""
-        if self.order is None:
+        if self.order is None or self.batched:
             return None
         return self.order.lanes_of(
             request.seed, request.epoch, request.positions, self.order.longest
         )
 
     def start_of(self, schedule: Schedule) -> Checkpoint:
-        return self.start.at(schedule.settle(self.start.place))
+        start = replace(self.start, **schedule.deal._asdict()) if self.batched else self.start
+        if self.saved:
+            start = start.resume(self.saved, any_seed=False, strict=True)
+        return start.at(schedule.settle(start.place))

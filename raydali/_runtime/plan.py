@@ -1,25 +1,24 @@
 """A built pipeline: a pure function from a request to arrays."""
 
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
-
+from raydali._external.calls import Call, Ended
+from raydali._external.streams import Stream
+from raydali._external.values import Form
 from raydali._graph import passes
 from raydali._graph.node import DataNode, rewrite
-from raydali._graph.samples import BadBytes, Samples
 from raydali._kernels.registry import Context
+from raydali._kernels.view import MAX_PIXELS
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.hashing import fingerprint
 from raydali._order.order import Order
 from raydali._runtime.equipment import Equipment
+from raydali._runtime.making import Making
 from raydali._runtime.program import WHOLE_BATCH, NodeError, Program
 from raydali._runtime.readers import Reader
-from raydali._runtime.requests import Request, Result
-from raydali.errors import CorruptSampleError, PipelineError
+from raydali._runtime.requests import ENDED, Request, Result
+from raydali.errors import PipelineError
 
 
 @dataclass(frozen=True)
@@ -28,26 +27,43 @@ class Plan:
     readers: tuple[Reader, ...]
     lead: Reader | None  # the one that defines the epoch
     epoch_size: int  # in positions; 0 is endless
+    # The external sources, by serial. A call that has a length is among the readers, too.
+    calls: Mapping[int, Call]
+    streams: Mapping[int, Stream]  # the rank reads these, and a loader never gets them
+    forms: Mapping[int, Form]  # of all those that have no length
+    replaces: bool = False  # bad samples
+    max_pixels: int = MAX_PIXELS
     sends: bool = False  # whether the results go to another process
 
     @classmethod
     def build(cls, outputs: Sequence[DataNode]) -> "Plan":
         """Lists the datasets, and runs the passes."""
         readers: list[Reader] = []
+        calls: dict[int, Call] = {}
+        streams: dict[int, Stream] = {}
+        forms: dict[int, Form] = {}
 
         def opened(node: DataNode) -> DataNode:
-            if node.op != "reader":
+            if node.op not in ("reader", "external"):
                 return node
-            readers.append(Reader.open(node, ordinal=len(readers)))
+            if call := node.args.get("call"):
+                calls[node.serial] = call
+            if stream := node.args.get("stream"):
+                streams[node.serial] = stream
+            if node.op == "reader":
+                readers.append(Reader.open(node, ordinal=len(readers)))
+            else:
+                forms[node.serial] = node.args["call" if call else "stream"].form
             return replace(node, args={})  # a graph stays small, however many files were named
 
         outputs = passes.key_draws(passes.place(rewrite(outputs, opened)))
         names = [reader.name for reader in readers]
         if repeated := {name for name in names if names.count(name) > 1}:
             raise PipelineError(f"Two readers are named {min(repeated)!r}. Rename one of them.")
-        program = Program.compile(outputs, {reader.serial for reader in readers})
+        program = Program.compile(outputs, {*forms, *(reader.serial for reader in readers)})
         lead = readers[0] if readers else None
-        return cls(program, tuple(readers), lead, lead.order.longest if lead else 0)
+        size = lead.order.longest if lead else 0
+        return cls(program, tuple(readers), lead, size, calls, streams, forms)
 
     @property
     def epoch_order(self) -> Order | None:
@@ -55,6 +71,11 @@ class Plan:
         if self.lead and self.lead.order.longest == self.epoch_size:
             return self.lead.order
         return Order(self.epoch_size) if self.epoch_size else None
+
+    @property
+    def remote(self) -> bool:
+        """Whether it reads over a network."""
+        return any(getattr(reader.source, "remote", False) for reader in self.readers)
 
     def reader(self, name: str) -> Reader:
         for reader in self.readers:
@@ -85,43 +106,15 @@ class Plan:
         """The part that a loader runs, and the part that is left for the rank."""
         sent = passes.split(self.program.outputs, WHOLE_BATCH)
         serials = tuple(node.serial for node in sent)
-        program = Program.compile(sent, {reader.serial for reader in self.readers})
-        finish = Finish(Program.compile(self.program.outputs, serials), serials)
-        return replace(self, program=program, sends=True), finish
+        program = Program.compile(sent, {*self.forms, *(reader.serial for reader in self.readers)})
+        finish = Finish(Program.compile(self.program.outputs, serials), serials, self.max_pixels)
+        return replace(self, program=program, streams={}, sends=True), finish
 
     def run(self, request: Request, equipment: Equipment) -> Result:
-        seed, epoch, positions = request.seed, request.epoch, request.positions
-        indices, data = {}, {}
-        for reader in self.readers:
-            began = time.perf_counter()
-            own = reader.indices(seed, epoch, positions, self.epoch_size, equipment.reading)
-            try:
-                indices[reader.serial], data[reader.serial] = (
-                    own,
-                    reader.read(own, equipment.reading),
-                )
-            except BadBytes as bad:
-                index = int(own[bad.sample])
-                path = reader.source.describe(index)
-                raise CorruptSampleError(path, index, epoch, bad.cause) from None
-            equipment.seconds[reader.origin] += time.perf_counter() - began
-        shard_id = self.readers[0].order.shard_id if self.readers else 0
-        context = Context(equipment.cpu, equipment.cpu, seed, shard_id, epoch, positions)
         try:
-            outputs = _outputs(self.program, data, context, equipment, self.sends)
-        except NodeError as failure:
-            sample, root = failure.sample, failure.node
-            while root.inputs:
-                root = root.inputs[0]
-            blamed = next((r for r in self.readers if r.serial == root.serial), None)
-            if blamed is None:
-                raise _misfit(failure, f"position {positions[sample]}") from None
-            index = int(indices[blamed.serial][sample])
-            path = blamed.source.describe(index)
-            if isinstance(failure.error, BadBytes):
-                raise CorruptSampleError(path, index, epoch, failure.error.cause) from None
-            raise _misfit(failure, path) from None
-        return Result(outputs, indices[self.lead.serial] if self.lead else positions)
+            return Making(self, request, equipment).result()
+        except Ended:
+            return ENDED
 
 
 @dataclass(frozen=True)
@@ -130,51 +123,21 @@ class Finish:
 
     program: Program
     received: tuple[int, ...]
+    max_pixels: int
 
     @property
     def wants_gpu(self) -> bool:
         return any(node.device == "gpu" for node in (*self.program.nodes, *self.program.outputs))
 
     def run(self, request: Request, sent: Result, equipment: Equipment) -> Result:
-        cpu = equipment.cpu
-        context = Context(cpu, cpu, request.seed, 0, request.epoch, request.positions)
+        if sent.ended:
+            return sent
+        cpu, positions = equipment.cpu, request.positions[: len(sent.index)]
+        context = Context(cpu, cpu, request.seed, 0, request.epoch, positions, self.max_pixels)
         given = dict(zip(self.received, sent.outputs, strict=True))
         try:
-            outputs = _outputs(self.program, given, context, equipment, on_host=False)
+            with equipment.batch():
+                outputs = self.program.hand_over(given, context, equipment, on_host=False)
         except NodeError as failure:
-            raise _misfit(failure, f"index {sent.index[failure.sample]}") from None
+            raise failure.misfit(f"index {sent.index[failure.sample]}") from None
         return replace(sent, outputs=outputs, index=sent.index.copy())
-
-
-def _outputs(
-    program: Program,
-    given: Mapping[int, Any],
-    context: Context,
-    equipment: Equipment,
-    on_host: bool,
-) -> list[Samples]:
-    """Outputs that their consumer may keep and change: dense if they can be, and never shared."""
-    results: list[Samples] = []
-    with equipment.gpu.batch() if equipment.gpu else nullcontext():
-        for node, samples in zip(
-            program.outputs, program.run(given, context, equipment), strict=True
-        ):
-            backend = equipment.backend("cpu" if on_host else node.device)
-            shared = (
-                isinstance(samples.data, Sequence)
-                or samples.on_gpu != (backend is equipment.gpu)
-                or not (samples.on_gpu or samples.data.flags.writeable)
-                or not samples.data.flags.c_contiguous
-                or any(_may_overlap(samples.data, earlier.data) for earlier in results)
-            )
-            results.append(backend.copy(samples) if shared else samples)
-    return results
-
-
-def _may_overlap(first: Any, second: Any) -> bool:
-    both_here = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-    return np.may_share_memory(first, second) if both_here else first is second
-
-
-def _misfit(failure: NodeError, sample: str) -> PipelineError:
-    return PipelineError(f"{failure.node.origin} failed on {sample}: {failure.error.cause}.")

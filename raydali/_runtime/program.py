@@ -16,6 +16,7 @@ from raydali._kernels.backend import Backend
 from raydali._kernels.registry import KERNELS, Context
 from raydali._kernels.view import View
 from raydali._runtime.equipment import Equipment
+from raydali.errors import PipelineError
 
 FUSING = {op for op, kernel in KERNELS.items() if kernel.fuses}
 WHOLE_BATCH = {op for op, kernel in KERNELS.items() if kernel.whole_batch}
@@ -29,6 +30,10 @@ class NodeError(Exception):
         self.node = node
         self.sample = sample
         self.error = error
+
+    def misfit(self, sample: str) -> PipelineError:
+        """The error for the user, if the fault is not in the data."""
+        return PipelineError(f"{self.node.origin} failed on {sample}: {self.error.cause}.")
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,30 @@ class Program:
             batch.values[node.serial] = value
             equipment.seconds[node.origin] += time.perf_counter() - began
         return [batch.values[output.serial] for output in self.outputs]
+
+    def hand_over(
+        self, given: Mapping[int, Any], context: Context, equipment: Equipment, on_host: bool
+    ) -> list[Samples]:
+        """Outputs that their consumer may keep and change: dense if they can be, and unshared."""
+        results: list[Samples] = []
+        for node, samples in zip(self.outputs, self.run(given, context, equipment), strict=True):
+            backend = equipment.backend("cpu" if on_host else node.device)
+            if backend is equipment.cpu:
+                samples = samples.on_host()
+            unfit = (
+                isinstance(samples.data, Sequence)
+                or samples.on_gpu != (backend is equipment.gpu)
+                or not (samples.on_gpu or samples.data.flags.writeable)
+                or not samples.data.flags.c_contiguous
+                or any(_may_overlap(samples.data, earlier.data) for earlier in results)
+            )
+            results.append(backend.copy(samples) if unfit else samples)
+        return results
+
+
+def _may_overlap(first: Any, second: Any) -> bool:
+    both_here = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
+    return np.may_share_memory(first, second) if both_here else first is second
 
 
 class _Values:

@@ -1,12 +1,14 @@
 """What a rank asks for, and what it gets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raydali._external.values import Fed
 from raydali._graph.samples import Samples
+from raydali._order.steps import Deal
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,9 @@ class Request:
     seed: int
     epoch: int
     positions: NDArray[np.int64]
+    # These two matter only to external sources without a length, whose requests are never split.
+    deal: Deal = field(default_factory=Deal)
+    fed: Mapping[int, Fed] = field(default_factory=dict)  # by serial: what the rank's streams gave
 
     def take(self, places: Sequence[int]) -> "Request":
         """The request for a part of the batch."""
@@ -40,6 +45,11 @@ class Result:
     replaced: tuple[Replacement, ...] = ()
 
     @property
+    def ended(self) -> bool:
+        """Whether an external source has ended the epoch, so that there is no batch."""
+        return not self.outputs
+
+    @property
     def nbytes(self) -> int:
         return sum(output.nbytes for output in self.outputs)
 
@@ -56,3 +66,6 @@ class Result:
         replaced = sorted((r for piece in pieces for r in piece.replaced), key=lambda r: r.position)
         index = np.concatenate([piece.index for piece in pieces])[order]
         return cls(outputs, index, tuple(replaced))
+
+
+ENDED = Result((), np.empty(0, np.int64))

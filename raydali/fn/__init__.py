@@ -19,6 +19,7 @@ from raydali.fn._color import *
 from raydali.fn._convert import *
 from raydali.fn._crop import *
 from raydali.fn._external import *
+from raydali.fn._fill import *
 from raydali.fn._python import *
 from raydali.fn._resize import *
 from raydali.fn._shapes import *

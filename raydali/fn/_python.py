@@ -1,3 +1,46 @@
 """Python functions as operators."""
 
-__all__: list[str] = []
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from raydali._checks import whole_number
+from raydali._external.function import Function
+from raydali._graph.node import DataNode
+from raydali.errors import PipelineError
+from raydali.fn._arguments import switch
+from raydali.fn._operator import node, operator
+
+__all__ = ["python_function"]
+
+
+@operator("python_function")
+def python_function(
+    *inputs: DataNode,
+    function: Callable[..., Any],
+    num_outputs: int = 1,
+    batch_processing: bool = False,
+    output_layouts: str | Sequence[str] = (),
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> Any:
+    """Calls `function` with a NumPy array of each input, on any device, for each sample.
+
+    Batches repeat only if it depends on nothing but its inputs: pass it random numbers as one.
+
+    Args:
+        num_outputs: With more than one, the function returns a tuple, and this a list of nodes.
+        batch_processing: Call it once a batch, with lists of arrays. It then runs at the rank.
+        output_layouts: The layout of all outputs, or of each of the first few.
+    """
+    if not callable(function):
+        raise PipelineError(f"function must be callable, not {function!r:.80}.")
+    count = whole_number("num_outputs", num_outputs)
+    given = [output_layouts] * count if isinstance(output_layouts, str) else list(output_layouts)
+    if len(given) > count:
+        raise PipelineError(f"output_layouts has {len(given)} values for {count} outputs.")
+    op = "python_batch" if switch("batch_processing", batch_processing) else "python_sample"
+    layouts = (*given, *[""] * (count - len(given)))
+    made = node(op, *inputs, function=Function(function), layouts=layouts)
+    outputs = [node("output", made, number=number) for number in range(count)]
+    return outputs if count > 1 else outputs[0]

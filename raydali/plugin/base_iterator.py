@@ -108,7 +108,11 @@ class _Iterator(Generic[T]):
             self.reset()
         before = [shard._state for shard in self._shards]
         try:
-            batches = [next(shard) for shard in self._shards]
+            # Every shard is asked, so that external sources all get past their end together.
+            taken = [next(shard, None) for shard in self._shards]
+            batches = [batch for batch in taken if batch is not None]
+            if len(batches) < len(taken):
+                raise StopIteration
             converted = [self._named(batch) for batch in batches]
         except StopIteration:
             if self._auto_reset:

@@ -16,5 +16,6 @@ inline void require(bool condition, const char* message) {
 }
 
 void bind_pixels(nb::module_& module);
+void bind_verdicts(nb::module_& module);
 
 }  // namespace raydali

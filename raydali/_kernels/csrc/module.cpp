@@ -166,7 +166,9 @@ NB_MODULE(_native, module) {
   nb::class_<Workers>(module, "Workers").def(nb::init<int>(), "threads"_a);
   nb::class_<DecodeOptions>(module, "DecodeOptions")
       .def(nb::init<bool, bool, bool>(), "adjust_orientation"_a = true, "bgr"_a = false,
-           "fast_idct"_a = false);
+           "fast_idct"_a = false)
+      .def_ro("adjust_orientation", &DecodeOptions::adjust_orientation)
+      .def_ro("bgr", &DecodeOptions::bgr);
   module.def("file_sizes", file_sizes, "workers"_a, "paths"_a);
   module.def("read_files", read_files, "workers"_a, "paths"_a, "rooms"_a.noconvert());
   module.def("probe", probe_batch, "files"_a, "options"_a);
@@ -174,4 +176,5 @@ NB_MODULE(_native, module) {
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),
              "mean"_a, "scale"_a, "options"_a, "portable"_a = false);
   bind_pixels(module);
+  bind_verdicts(module);
 }

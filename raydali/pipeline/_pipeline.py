@@ -1,18 +1,21 @@
-"""Defining a pipeline, and running it in this process."""
+"""A graph, the settings to run it with, and the shards that read it in this process."""
 
 import functools
-import inspect
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, overload
+from typing import Any
 
 from raydali._checks import arguments_of, one_of, refuse_unknown, seed_or_none, whole_number
-from raydali._graph.node import DEFINING, DataNode, walk
+from raydali._external.streams import Queue
+from raydali._graph.node import DEFINING, DataNode, Operand, constant, walk
+from raydali._graph.values import numeric
+from raydali._kernels.view import MAX_PIXELS
 from raydali._order.checkpoint import Checkpoint
 from raydali._runtime.equipment import Equipment, gpu_if_present
 from raydali._runtime.executor import LocalExecutor
+from raydali._runtime.explain import explain
 from raydali._runtime.outline import Outline
 from raydali._runtime.plan import Plan
 from raydali._storage import write_atomically
@@ -21,11 +24,10 @@ from raydali.shard import Shard
 from raydali.tensors import TensorList
 from raydali.types import LastBatchPolicy
 
-__all__ = ["DataNode", "Pipeline", "pipeline_def"]
-
 # Settings of DALI's executor. They are accepted, and change no result.
 _HINTS = (
     "concurrency",
+    "debug",
     "default_cuda_stream_priority",
     "enable_conditionals",
     "enable_memory_stats",
@@ -38,6 +40,7 @@ _HINTS = (
     "stream_policy",
 )
 _REFUSED = ("output_dtype", "output_layout", "output_ndim")
+_MOST_PIXELS = 1 << 29  # the kernels count an image's bytes in 32 bits
 
 
 class Pipeline:
@@ -49,6 +52,9 @@ class Pipeline:
         seed: Decides the shuffle and every random draw. If none is given, one is drawn.
         prefetch_queue_depth: Batches to prepare ahead of training.
         checkpoint: What `checkpoint()` or `state_dict()` returned, to go on from there.
+        on_error: For a sample whose bytes are bad: "raise", or "replace" it with another.
+        max_error_rate: The share of an epoch's samples that may be replaced before the run stops.
+        max_pixels: An image whose header claims more is bad.
 
     DALI's other settings, such as `device_id` and `exec_async`, are hints that change no result.
     Checkpoints work with or without `enable_checkpointing`.
@@ -68,14 +74,21 @@ class Pipeline:
         *,
         enable_checkpointing: bool = False,
         checkpoint: bytes | str | Mapping[str, Any] | None = None,
+        on_error: str = "raise",
+        max_error_rate: float = 0.05,
+        max_pixels: int = MAX_PIXELS,
         **hints: Any,
     ) -> None:
-        refuse_unknown("Pipeline", hints, _SETTINGS)
+        refuse_unknown("Pipeline", hints, SETTINGS)
         for name in _REFUSED:
             if hints.get(name) is not None:
                 raise PipelineError(f"raydali does not check a pipeline's {name}. Remove it.")
         if isinstance(prefetch_queue_depth, Mapping):  # DALI's cpu_size and gpu_size
             prefetch_queue_depth = max(prefetch_queue_depth.values(), default=2)
+        if not (isinstance(max_error_rate, int | float) and 0 <= max_error_rate <= 1):
+            raise PipelineError(f"max_error_rate must be 0 to 1, not {max_error_rate!r}.")
+        if whole_number("max_pixels", max_pixels) > _MOST_PIXELS:
+            raise PipelineError(f"max_pixels can be {_MOST_PIXELS:,} at most, not {max_pixels:,}.")
         seed = seed_or_none("seed", seed)
         threads = _cores() if num_threads in (None, -1) else num_threads
 
@@ -88,6 +101,9 @@ class Pipeline:
         self._seed = secrets.randbits(31) if seed is None else seed
         self._prefetch_depth = whole_number("prefetch_queue_depth", prefetch_queue_depth)
         self._saved = None if checkpoint is None else Checkpoint.parse(checkpoint)
+        self._replaces = one_of("on_error", on_error, ("raise", "replace")) == "replace"
+        self._max_error_rate = max_error_rate
+        self._max_pixels = int(max_pixels)
         self._outputs: tuple[DataNode, ...] = ()
         self._plan: Plan | None = None
         self._own: Shard | None = None  # the one that `run` or an iterator reads
@@ -127,31 +143,95 @@ class Pipeline:
     def __exit__(self, *exception: object) -> None:
         DEFINING.set(DEFINING.get()[:-1])
 
-    def set_outputs(self, *outputs: DataNode) -> None:
+    def set_outputs(self, *outputs: Operand) -> None:
         """Says which results of operators the pipeline yields."""
         if self._plan:
             raise PipelineError("This pipeline is built, so its outputs are fixed. Make another.")
         for number, output in enumerate(outputs):
-            if not isinstance(output, DataNode):
+            if not isinstance(output, DataNode) and numeric(output) is None:
                 raise PipelineError(
-                    f"Output {number} is {output!r:.80}, not the result of an operator.\n"
+                    f"Output {number} is {output!r:.200}, not the result of an operator.\n"
                     "Return what fn.* returned. A reader returns two: `files, labels = ...`."
                 )
-        self._outputs = outputs
+        self._outputs = tuple(map(constant, outputs))
+
+    def define_graph(self) -> Any:
+        """A subclass may return the outputs from here, in place of calling `set_outputs`."""
+        return ()
+
+    def iter_setup(self) -> None:
+        """A subclass may call `feed_input` from here. It is called when a batch is wanted."""
 
     def build(self) -> None:
         """Lists the dataset and prepares the graph. Whatever needs that calls it, too."""
         self._built()
 
+    start_py_workers = build  # DALI's parallel sources are processes, and these are threads
+
     def run(self) -> tuple[TensorList, ...]:
-        """The next batch. It is always full, and one epoch follows another without end."""
+        """The next batch. Over a reader it is always full, and the epochs go on without end.
+
+        An external source's `StopIteration` is raised once, and ends the epoch.
+        """
         shard = self._own
         if shard is None or shard._schedule.policy is not LastBatchPolicy.FILL:
             shard = self._take_over(None, None, LastBatchPolicy.FILL)
         return tuple(next(iter(shard)))
 
+    outputs = share_outputs = run
+
     def reset(self) -> None:
-        """Does nothing, since `run` goes on to the next epoch by itself."""
+        """Does nothing: `run` prefetches, frees, and goes on to the next epoch by itself."""
+
+    schedule_run = release_outputs = reset
+
+    def feed_input(
+        self, data_node: DataNode | str, data: Any, layout: str | None = None, **hints: Any
+    ) -> None:
+        """Queues a batch for an `fn.external_source` without a source, given by name or node."""
+        refuse_unknown("feed_input", hints, ("cuda_stream", "use_copy_kernel"))
+        queues = {n: own for n, own in self._built().streams.items() if isinstance(own, Queue)}
+        serials = [] if isinstance(data_node, str) else [n.serial for n in walk([data_node])]
+        for serial, queue in queues.items():
+            if serial in serials or (isinstance(data_node, str) and queue.name == data_node):
+                return queue.feed(data, layout)
+        raise PipelineError(
+            f"The pipeline's outputs use no input {data_node!r}; the named ones are "
+            f"{[queue.name for queue in queues.values() if queue.name]}.\n"
+            "Make one with fn.external_source(name=...), without a source."
+        )
+
+    def explain(self) -> str:
+        """A table of the operators: where each runs, and which are fused."""
+        return explain(self._built(), self._equipment)
+
+    def peek(self, node: DataNode | str) -> TensorList:
+        """For debugging: the first batch of any node, or of the operator that has this name.
+
+        It reads an external source's iterator, like any run.
+        """
+        if isinstance(node, str):
+            named = {own.name: own for own in walk(self._outputs) if own.name}
+            node = named[one_of("The operator's name", node, named)]
+        other = Pipeline(self._batch_size or 1, self._num_threads, self._device_id, self._seed)
+        other._replaces, other._max_pixels = self._replaces, self._max_pixels
+        other.set_outputs(*self._outputs, node)  # with the rest, so that the draws are the same
+        return other.run()[-1]
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """DALI's facts about the named reader, or a dictionary of them for all readers."""
+        if name is None:
+            return {reader.name: self.reader_meta(reader.name) for reader in self._built().readers}
+        order = self._built().reader(name).order
+        padded = order.longest * order.num_shards if order.pad_last_batch else order.size
+        return {
+            "epoch_size": order.size,
+            "epoch_size_padded": padded,
+            "number_of_shards": order.num_shards,
+            "shard_id": order.shard_id,
+            "pad_last_batch": order.pad_last_batch,
+            "stick_to_shard": order.stick_to_shard,
+        }
 
     def epoch_size(self, name: str | None = None) -> Any:
         """The samples in the named reader's whole dataset, or a dictionary for all readers."""
@@ -166,7 +246,7 @@ class Pipeline:
                 "This pipeline is read through shards, and does not know where they stand.\n"
                 "Use state_dict() on the shard, or on its iterator."
             )
-        state = self._own._state if self._own else self._start(self._built())
+        state = (self._own or self._whole(None, None, LastBatchPolicy.FILL))._state
         if filename is not None:
             write_atomically(filename, state.to_bytes())
         return state.to_bytes()
@@ -197,13 +277,22 @@ class Pipeline:
         if self._plan:
             return self._plan
         if not self._outputs:
+            with self:
+                outputs = self.define_graph()
+            self.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+        if not self._outputs:
             raise PipelineError(
                 "The pipeline has no outputs.\nReturn them from the function under pipeline_def, "
                 "or pass them to set_outputs."
             )
         plan = Plan.build(self._outputs)
-        if self._saved:  # the epoch's size is checked later, when an iterator has had its say
-            fresh = replace(plan.start(self._seed), epoch_size=self._saved.epoch_size)
+        plan = replace(plan, replaces=self._replaces, max_pixels=self._max_pixels)
+        for stream in plan.streams.values():
+            if isinstance(stream, Queue) and type(self).iter_setup is not Pipeline.iter_setup:
+                stream.refill = self.iter_setup
+        if self._saved:  # what an iterator or a shard decides is checked when it has had its say
+            later = ("epoch_size", "global_batch_size", "world_size")
+            fresh = replace(plan.start(self._seed), **{n: getattr(self._saved, n) for n in later})
             self._saved = fresh.resume(self._saved, any_seed=self._any_seed, strict=True)
             self._seed = self._saved.seed
         self._plan = plan
@@ -215,10 +304,6 @@ class Pipeline:
         gpu = gpu_if_present(self._num_threads, self._device_id, decodes=True) if wanted else None
         return Equipment(self._num_threads, gpu)
 
-    def _start(self, plan: Plan) -> Checkpoint:
-        start = plan.start(self._seed)
-        return start.resume(self._saved, any_seed=False, strict=True) if self._saved else start
-
     def _outline(self, plan: Plan, global_batch_size: int | None, policy: object) -> Outline:
         if global_batch_size is not None:
             batch_size = whole_number("global_batch_size", global_batch_size)
@@ -227,12 +312,16 @@ class Pipeline:
         return Outline(
             order=plan.epoch_order,
             reader_name=plan.lead.name if plan.lead else None,
-            start=self._start(plan),
+            start=plan.start(self._seed),
+            saved=self._saved,
             any_seed=self._any_seed,
             batch_size=batch_size,
             batch_is_global=global_batch_size is not None,
             policy=one_of("last_batch_policy", policy, LastBatchPolicy),
             prefetch_depth=self._prefetch_depth,
+            max_error_rate=self._max_error_rate,
+            streams=plan.streams,
+            batched=bool(plan.forms),
         )
 
     def _for_ranks(self, global_batch_size: int | None, policy: object) -> tuple[Plan, Outline]:
@@ -248,6 +337,13 @@ class Pipeline:
 
     def _take_over(self, reader_name: str | None, size: int | None, policy: object) -> Shard:
         """A shard for `run` or an iterator. It goes on where the previous one stands."""
+        shard = self._whole(reader_name, size, policy)
+        if self._own:
+            shard._restore(shard._resumed(self._own._state, strict=False))
+        self._own = shard
+        return shard
+
+    def _whole(self, reader_name: str | None, size: int | None, policy: object) -> Shard:
         plan = self._built()
         if reader_name is not None:
             lead = plan.reader(reader_name)
@@ -255,44 +351,11 @@ class Pipeline:
         if size is not None:
             plan = replace(plan, epoch_size=size)
         outline = self._outline(plan, None, policy)
-        shard = Shard(outline, outline.schedule(0, 1), LocalExecutor(plan, self._equipment))
-        if self._own:
-            shard.load_state_dict(self._own.state_dict(), strict=False)
-        self._own = shard
-        return shard
+        return Shard(outline, outline.schedule(0, 1), LocalExecutor(plan, self._equipment))
 
 
-_SETTINGS = {*arguments_of(Pipeline), *_HINTS, *_REFUSED}
+SETTINGS = {*arguments_of(Pipeline), *_HINTS, *_REFUSED}
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@overload
-def pipeline_def(define: Callable[..., Any], /, **settings: Any) -> Callable[..., Pipeline]: ...
-@overload
-def pipeline_def(**settings: Any) -> Callable[[Callable[..., Any]], Callable[..., Pipeline]]: ...
-def pipeline_def(define: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
-    """Turns a function that returns a graph's outputs into one that returns a `Pipeline`.
-
-    `Pipeline`'s arguments can be given here, or to each call, which takes precedence. The function
-    gets those of them that it names, too.
-    """
-    refuse_unknown("pipeline_def", settings, _SETTINGS)
-    if define is None:
-        return functools.partial(pipeline_def, **settings)
-    parameters = inspect.signature(define).parameters
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-
-    @functools.wraps(define)
-    def create(*args: Any, **kwargs: Any) -> Pipeline:
-        if not takes_any:
-            refuse_unknown(getattr(define, "__name__", "It"), kwargs, {*parameters, *_SETTINGS})
-        own = {k: v for k, v in kwargs.items() if k in parameters or k not in _SETTINGS}
-        with Pipeline(**settings | {k: v for k, v in kwargs.items() if k in _SETTINGS}) as pipe:
-            outputs = define(*args, **own)
-        pipe.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
-        return pipe
-
-    return create

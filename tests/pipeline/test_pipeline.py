@@ -123,7 +123,10 @@ def test_a_pipeline_can_be_sent_to_another_process(dataset):
     ("mistake", "message"),
     [
         (lambda root: Pipeline(2).build(), "has no outputs"),
-        (lambda root: Pipeline(2).set_outputs(3), "Output 0 is 3, not the result of an operator"),
+        (
+            lambda root: Pipeline(2).set_outputs("x"),
+            "Output 0 is 'x', not the result of an operator",
+        ),
         (lambda root: Pipeline(0), "batch_size must be a whole number of 1 or more, not 0"),
         (lambda root: Pipeline(2, num_thread=1), "Did you mean 'num_threads'"),
         (lambda root: training(root, batch_size=None).run(), "has no batch size"),

@@ -1,0 +1,22 @@
+"""A user's function, as an argument of a node."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+
+class Function:
+    """Unless it is `parallel`, two batches that are in the making never call it at once."""
+
+    def __init__(self, call: Callable[..., Any], parallel: bool = False) -> None:
+        self.call = call
+        self.parallel = parallel
+        self.turn: AbstractContextManager[Any] = nullcontext() if parallel else threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self.call, self.parallel)
+
+    def __repr__(self) -> str:
+        """Without an address, since this goes into the pipeline's fingerprint."""
+        return getattr(self.call, "__qualname__", type(self.call).__qualname__)

@@ -1,0 +1,182 @@
+"""External sources that have state: iterators, and queues that are fed. They run at the rank."""
+
+import collections
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from raydali._external.values import Fed, Form
+from raydali._order.steps import Deal
+
+
+class Starved(Exception):
+    """A queue is empty for now."""
+
+
+class Unsaveable(Exception):
+    """A stream cannot say where it stands. The message gives the cause and the remedy."""
+
+
+class Stream(Protocol):
+    form: Form
+
+    def open(self, state: Any) -> None:
+        """Goes to what `state()` returned, or with None to the start."""
+
+    def state(self) -> Any:
+        """Where it stands, as JSON types. Raises `Unsaveable`."""
+
+    def expect(self) -> None:
+        """Raises `Starved` if `pull` cannot be called yet."""
+
+    def pull(self, deal: Deal, rank: int, samples: int) -> Fed:
+        """The rank's part of a step of so many samples. Raises `StopIteration` at the end."""
+
+
+class Iterated:
+    """An iterable, or a function that returns one. Each rank reads it all, and keeps its part."""
+
+    def __init__(self, form: Form, source: Any, batches: bool, cycle: str) -> None:
+        self.form = form
+        self._source = source
+        self._batches = batches
+        self._cycle = cycle
+        self._items: Any = iter(())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Iterated, (self.form, self._source, self._batches, self._cycle)
+
+    def open(self, state: Any) -> None:
+        self._items = self._start()
+        if state is None:
+            return
+        keeper = self._keeper()
+        keeper.load_state_dict(state)
+        if keeper is not self._items:  # then it is the next iterator that heeds the state
+            self._items = self._start()
+
+    def state(self) -> Any:
+        return self._keeper().state_dict()
+
+    def expect(self) -> None:
+        """An iterator can always be asked."""
+
+    def pull(self, deal: Deal, rank: int, samples: int) -> Fed:
+        convert = self.form.batch if self._batches else self.form.sample
+        kept = []
+        count = deal.world_size if self._batches else samples
+        for number in range(count):
+            item = self._next()
+            if number % deal.world_size == rank or number == count - 1 < rank:
+                kept.append(convert(item))
+        if self._batches:
+            return kept[0]
+        padding = kept[-1:] * (deal.batch_size - len(kept))
+        return self.form.checked(Fed.join(kept + padding))
+
+    def _start(self) -> Iterator[Any]:
+        source = self._source
+        if isinstance(source, Sequence):
+            return _Counted(source)
+        items: Iterator[Any] = iter(source if hasattr(source, "__iter__") else source())
+        return items
+
+    def _next(self) -> Any:
+        try:
+            return next(self._items)
+        except StopIteration:
+            if self._cycle != "no":
+                self._items = self._start()
+            if self._cycle != "quiet":
+                raise
+        return next(self._items)
+
+    def _keeper(self) -> Any:
+        for candidate in (self._items, self._source):
+            if hasattr(candidate, "state_dict") and hasattr(candidate, "load_state_dict"):
+                return candidate
+        raise Unsaveable(
+            f"{self.form.origin} reads an iterator, which cannot be resumed.\nGive it state_dict() "
+            "and load_state_dict(), or make the source a function of SampleInfo, with length=."
+        )
+
+
+class Repeated:
+    """A function without arguments, as an iterable."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+
+    def __iter__(self) -> "Repeated":
+        return self
+
+    def __next__(self) -> Any:
+        return self._function()
+
+
+class _Counted:
+    """An iterator over a list, which can be resumed."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self._items = items
+        self._taken = 0
+
+    def __iter__(self) -> "_Counted":
+        return self
+
+    def __next__(self) -> Any:
+        if self._taken >= len(self._items):
+            raise StopIteration
+        self._taken += 1
+        return self._items[self._taken - 1]
+
+    def state_dict(self) -> int:
+        return self._taken
+
+    def load_state_dict(self, taken: int) -> None:
+        self._taken = taken
+
+
+class Queue:
+    """The batches that `Pipeline.feed_input` was given."""
+
+    def __init__(self, form: Form, name: str | None, repeat_last: bool) -> None:
+        self.form = form
+        self.name = name
+        self.refill: Callable[[], object] = _nothing  # a subclass's `iter_setup`
+        self._repeat_last = repeat_last
+        self._batches: collections.deque[Fed] = collections.deque()
+        self._last: Fed | None = None
+
+    def feed(self, data: Any, layout: str | None) -> None:
+        form = self.form if layout is None else replace(self.form, layouts=(layout,))
+        self._batches.append(form.batch(data))
+
+    def open(self, state: Any) -> None:
+        """What has been fed stays."""
+
+    def state(self) -> Any:
+        raise Unsaveable(
+            f"{self.form.origin} gets its data from feed_input, which cannot be resumed.\n"
+            "Give it a source: a function of SampleInfo, with length=."
+        )
+
+    def expect(self) -> None:
+        if not self._batches:
+            self.refill()
+        if not self._batches:
+            raise Starved(self)
+
+    def repeat(self) -> bool:
+        """Queues the last batch again, if that is allowed."""
+        if self._repeat_last and self._last:
+            self._batches.append(self._last)
+        return bool(self._batches)
+
+    def pull(self, deal: Deal, rank: int, samples: int) -> Fed:
+        self._last = self._batches.popleft()
+        return self._last
+
+
+def _nothing() -> None:
+    pass

@@ -1,0 +1,37 @@
+"""Calling the user's own functions. They get copies, since they may write to them."""
+
+from raydali._external.function import Function
+from raydali._external.values import Fed, Form
+from raydali._graph.node import Origin
+from raydali._graph.samples import SampleError, Samples
+from raydali._kernels.registry import Context, kernel
+
+
+@kernel("python_sample")
+def python_sample(
+    context: Context, *inputs: Samples, function: Function, layouts: tuple[str, ...]
+) -> tuple[Samples, ...]:
+    form = _form(function, layouts)
+    with function.turn:
+        made = [
+            form.sample(function.call(*(samples[place].copy() for samples in inputs)))
+            for place in range(len(context))
+        ]
+    return form.checked(Fed.join(made)).outputs
+
+
+@kernel("python_batch", whole_batch=True)
+def python_batch(
+    context: Context, *inputs: Samples, function: Function, layouts: tuple[str, ...]
+) -> tuple[Samples, ...]:
+    with function.turn:
+        returned = function.call(*([sample.copy() for sample in samples] for samples in inputs))
+        made = _form(function, layouts).batch(returned)
+    if len(made) != len(context):
+        raise SampleError(0, f"it returned {len(made)} samples for a batch of {len(context)}")
+    return made.outputs
+
+
+def _form(function: Function, layouts: tuple[str, ...]) -> Form:
+    free = (None,) * len(layouts)
+    return Form(Origin("fn.python_function", repr(function)), len(layouts) > 1, layouts, free, free)

@@ -1,0 +1,153 @@
+"""Making one batch: choosing its samples, reading them, and standing in for those that are bad."""
+
+import time
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from raydali._external.values import Fed
+from raydali._graph.node import DataNode
+from raydali._graph.samples import BadBytes, Samples
+from raydali._kernels.registry import Context
+from raydali._order import hashing
+from raydali._runtime.equipment import Equipment
+from raydali._runtime.program import NodeError
+from raydali._runtime.readers import Reader
+from raydali._runtime.requests import Replacement, Request, Result
+from raydali.errors import CorruptSampleError
+
+if TYPE_CHECKING:
+    from raydali._runtime.plan import Plan
+
+_MOST_TRIES = 16  # substitutes for one position
+
+
+class _Bad(Exception):
+    def __init__(self, place: int, about: Replacement) -> None:
+        self.place = place
+        self.about = about
+
+
+class Making:
+    """One run of a plan. Raises `Ended` if an external source has no batch for it."""
+
+    def __init__(self, plan: "Plan", request: Request, equipment: Equipment) -> None:
+        self._plan = plan
+        self._request = request
+        self._equipment = equipment
+        self._fed = self._batched()
+        count = min([len(request.positions), *map(len, self._fed.values())])
+        self._positions = request.positions[:count]
+        self._rows = list(range(count))  # which of the fed samples stands at each place
+        seed, epoch = request.seed, request.epoch
+        self._first_choice = {
+            r.serial: r.indices(seed, epoch, self._positions, plan.epoch_size, equipment.reading)
+            for r in plan.readers
+        }
+        self._indices = {serial: own.copy() for serial, own in self._first_choice.items()}
+        self._labels: dict[int, tuple[str, ...]] = {}
+
+    def result(self) -> Result:
+        replaced: dict[int, Replacement] = {}
+        tries: Counter[int] = Counter()
+        while True:
+            try:
+                outputs = self._attempt()
+                break
+            except _Bad as bad:
+                about = replaced.setdefault(bad.place, bad.about)
+                tries[bad.place] += 1
+                if not self._plan.replaces or tries[bad.place] > _MOST_TRIES:
+                    more = f", and the {_MOST_TRIES} samples tried in its place are bad too"
+                    cause = about.cause + more * self._plan.replaces
+                    raise CorruptSampleError(
+                        about.path, about.index, about.epoch, cause, self._plan.replaces
+                    ) from None
+                self._substitute(bad.place, tries[bad.place])
+        lead = self._plan.lead
+        index = self._indices[lead.serial] if lead else self._positions[self._rows]
+        return Result(outputs, index, tuple(replaced[place] for place in sorted(replaced)))
+
+    def _batched(self) -> dict[int, Fed]:
+        """The data of the external sources that have no length. Alone, they may fall short."""
+        plan, request, fed = self._plan, self._request, dict(self._request.fed)
+        for serial, call in plan.calls.items():
+            if not any(reader.serial == serial for reader in plan.readers):
+                began = time.perf_counter()
+                where = request.positions, request.epoch, plan.epoch_size, request.deal
+                fed[serial] = call.by_position(*where, self._equipment.cpu.each)
+                self._equipment.seconds[call.form.origin] += time.perf_counter() - began
+        size = request.deal.batch_size
+        for serial, own in fed.items():
+            expected = size if plan.readers else min(size, *map(len, fed.values()))
+            if len(own) > expected or len(own) < min(expected, len(request.positions)):
+                raise plan.forms[serial].error(
+                    f"returned a batch of {len(own)} samples, where {expected} were expected.",
+                    "Return at most batch_size samples, and as many as the other sources.",
+                )
+        return fed
+
+    def _attempt(self) -> list[Samples]:
+        plan, request, equipment = self._plan, self._request, self._equipment
+        given: dict[int, Any] = {}
+        for serial, fed in self._fed.items():
+            own = fed if self._rows == list(range(len(fed))) else fed.take(self._rows)
+            given[serial], self._labels[serial] = own.outputs, own.labels
+        shard_id = plan.readers[0].order.shard_id if plan.readers else 0
+        where = request.seed, shard_id, request.epoch, self._positions
+        context = Context(equipment.cpu, equipment.cpu, *where, plan.max_pixels)
+        try:
+            with equipment.batch():
+                given |= {reader.serial: self._read(reader) for reader in plan.readers}
+                return plan.program.hand_over(given, context, equipment, on_host=plan.sends)
+        except NodeError as failure:
+            about = self._about(self._root(failure.node), failure.sample, failure.error.cause)
+            if isinstance(failure.error, BadBytes):
+                raise _Bad(failure.sample, about) from None
+            raise failure.misfit(about.path) from None
+
+    def _read(self, reader: Reader) -> tuple[Samples, ...]:
+        began, indices = time.perf_counter(), self._indices[reader.serial]
+        if call := self._plan.calls.get(reader.serial):
+            fed = call.by_index(indices, self._request.epoch, self._equipment.cpu.each)
+            outputs, self._labels[reader.serial] = fed.outputs, fed.labels
+        else:
+            try:
+                outputs = reader.read(indices, self._equipment.reading)
+            except BadBytes as bad:
+                raise _Bad(bad.sample, self._about(reader.serial, bad.sample, bad.cause)) from None
+        self._equipment.seconds[reader.origin] += time.perf_counter() - began
+        return outputs
+
+    def _root(self, node: DataNode) -> int | None:
+        """The source of the data that `node` works on, which is its first input that has one."""
+        if node.serial in self._indices or node.serial in self._fed:
+            return node.serial
+        return next((root for root in map(self._root, node.inputs) if root is not None), None)
+
+    def _about(self, source: int | None, place: int, cause: str) -> Replacement:
+        position = index = int(self._positions[place])
+        path = f"position {position}"
+        if reader := next((r for r in self._plan.readers if r.serial == source), None):
+            index = int(self._indices[reader.serial][place])
+            path = reader.source.describe(index)
+        elif source is not None:
+            number = self._request.deal.batch_number(position)
+            path = f"sample {place} of batch {number} from {self._plan.forms[source].origin}"
+        if source in self._labels and (label := self._labels[source][place]):
+            path = f"{label}, {path}"
+        return Replacement(path, index, self._request.epoch, position, cause)
+
+    def _substitute(self, place: int, attempt: int) -> None:
+        """Puts another whole sample at `place`. Every source follows one draw, so pairs hold."""
+        stream = hashing.key("substitute", self._request.seed, self._request.epoch)
+        share = float(hashing.uniform(stream, self._positions[place : place + 1], attempt)[0, -1])
+        if self._fed:  # only this batch is to be had
+            count = len(self._rows)
+            self._rows[place] = (place + 1 + int(share * (count - 1))) % count
+        for reader in self._plan.readers:
+            first = self._first_choice[reader.serial]
+            self._indices[reader.serial][place] = (
+                first[self._rows[place]]
+                if self._fed
+                else reader.order.substitute(int(first[place]), share)
+            )

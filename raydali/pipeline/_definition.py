@@ -1,0 +1,42 @@
+"""Defining a pipeline as a function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, overload
+
+from raydali._checks import refuse_unknown
+from raydali.pipeline._conditionals import converted
+from raydali.pipeline._pipeline import SETTINGS, Pipeline
+
+
+@overload
+def pipeline_def(define: Callable[..., Any], /, **settings: Any) -> Callable[..., Pipeline]: ...
+@overload
+def pipeline_def(**settings: Any) -> Callable[[Callable[..., Any]], Callable[..., Pipeline]]: ...
+def pipeline_def(define: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
+    """Turns a function that returns a graph's outputs into one that returns a `Pipeline`.
+
+    `Pipeline`'s arguments can be given here, or to each call, which takes precedence. The function
+    gets those of them that it names, too. With `enable_conditionals=True`, an `if` in the function
+    can test a node, and each branch then runs on its own samples.
+    """
+    refuse_unknown("pipeline_def", settings, SETTINGS)
+    if define is None:
+        return functools.partial(pipeline_def, **settings)
+    parameters = inspect.signature(define).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    @functools.wraps(define)
+    def create(*args: Any, **kwargs: Any) -> Pipeline:
+        if not takes_any:
+            refuse_unknown(getattr(define, "__name__", "It"), kwargs, {*parameters, *SETTINGS})
+        own = {k: v for k, v in kwargs.items() if k in parameters or k not in SETTINGS}
+        chosen = settings | {k: v for k, v in kwargs.items() if k in SETTINGS}
+        graph = converted(define) if chosen.get("enable_conditionals") else define
+        with Pipeline(**chosen) as pipe:
+            outputs = graph(*args, **own)
+        pipe.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+        return pipe
+
+    return create
