@@ -1,6 +1,6 @@
 """The argument that makes an operator random."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,10 @@ class Draws:
     purpose: str
     seed: int | None
     key: str | tuple[str, int] | None = None
+
+    def part(self, name: str) -> "Draws":
+        """An independent stream, for an operator that cannot know how many numbers it will need."""
+        return replace(self, purpose=f"{self.purpose}/{name}")
 
     def uniform(
         self, seed: int, shard_id: int, epoch: int, positions: NDArray[np.int64], count: int

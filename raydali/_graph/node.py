@@ -16,8 +16,6 @@ from raydali._graph.values import Table, narrowed, numeric
 from raydali.errors import PipelineError
 from raydali.types import INT64, DALIDataType, ScalarConstant, to_numpy_type
 
-Operand: TypeAlias = "DataNode | ScalarConstant | ArrayLike"
-
 _serials = itertools.count()
 
 # The pipelines that are being defined, innermost last.
@@ -66,7 +64,7 @@ class NewAxis:
 newaxis = NewAxis()
 
 
-def _binary(symbol: str, reflected: bool = False) -> Callable[["DataNode", Operand], "DataNode"]:
+def _binary(symbol: str, reflected: bool = False) -> Callable[["DataNode", "Operand"], "DataNode"]:
     def method(node: "DataNode", other: Any) -> Any:
         if not isinstance(other, DataNode | list | tuple) and numeric(other) is None:
             return NotImplemented
@@ -158,6 +156,9 @@ class DataNode:
 
     def __repr__(self) -> str:
         return f"<DataNode from {self.origin}>"
+
+
+Operand: TypeAlias = DataNode | ScalarConstant | ArrayLike
 
 
 def constant(value: object, origin: Origin | None = None) -> DataNode:

@@ -6,6 +6,7 @@ from raydali._graph.samples import Array, Samples
 from raydali._graph.values import Table
 from raydali._kernels.batchwise import labelled, repeated, samplewise
 from raydali._kernels.registry import Context, kernel
+from raydali._kernels.saturate import saturate
 
 
 @kernel("constant")
@@ -22,8 +23,7 @@ def full(
 
 @kernel("full_like", anywhere=True)
 def full_like(context: Context, like: Samples, values: Samples, *, dtype: str | None) -> Samples:
-    kind = like[0].dtype if dtype == "same" else dtype or values[0].dtype
-    typed = [value.astype(kind, copy=False) for value in values.on_host()]
+    typed = [saturate(value, np.dtype(dtype or like[0].dtype)) for value in values.on_host()]
     return samplewise(_spread, typed, [sample.shape for sample in like], layout=like.layout)
 
 

@@ -15,6 +15,7 @@ from raydali.types import DALIDataType, to_numpy_type
 
 Numbers: TypeAlias = float | Sequence[float] | NDArray[Any]
 PerSample: TypeAlias = Numbers | DataNode
+Integers: TypeAlias = int | Sequence[int] | NDArray[Any] | DataNode  # per sample
 
 
 def numbers(name: str, value: object, counts: Collection[int] = ()) -> tuple[float, ...]:
@@ -55,6 +56,13 @@ def integers(name: str, value: object, least: int | None = None) -> tuple[int, .
     if least is not None and (array < least).any():
         raise PipelineError(f"{name} must hold numbers of {least} or more, not {value!r:.80}.")
     return tuple(array.astype(np.int64).ravel().tolist())
+
+
+def integer(name: str, value: object) -> int:
+    """One whole number, of either sign."""
+    if len(given := integers(name, value)) != 1:
+        raise PipelineError(f"{name} must be one whole number, not {value!r:.80}.")
+    return given[0]
 
 
 def optional_integers(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from raydali._graph.values import Table, narrowed, numeric
 from raydali._kernels.saturate import saturate
 from raydali.errors import PipelineError
 from raydali.fn._arguments import (
+    Integers,
     Numbers,
     at_most_one,
     integers,
@@ -23,8 +24,6 @@ from raydali.fn._arguments import (
 from raydali.fn._operator import node, operator
 
 __all__ = ["constant", "full", "full_like", "ones", "ones_like", "zeros", "zeros_like"]
-
-Shape: TypeAlias = int | Sequence[int] | DataNode | None
 
 
 @operator("constant")
@@ -79,7 +78,7 @@ def full(
     fill_value: Operand,
     /,
     *,
-    shape: Shape = None,
+    shape: Integers | None = None,
     layout: str | None = None,
     device: str | None = None,
     name: str | None = None,
@@ -92,7 +91,7 @@ def full(
 @operator("zeros")
 def zeros(
     *,
-    shape: Shape = None,
+    shape: Integers | None = None,
     dtype: types.DALIDataType = types.INT32,
     layout: str | None = None,
     device: str | None = None,
@@ -106,7 +105,7 @@ def zeros(
 @operator("ones")
 def ones(
     *,
-    shape: Shape = None,
+    shape: Integers | None = None,
     dtype: types.DALIDataType = types.INT32,
     layout: str | None = None,
     device: str | None = None,
@@ -127,7 +126,7 @@ def full_like(
     name: str | None = None,
     **hints: Any,
 ) -> DataNode:
-    """`fill_value`, in its own type, broadcast to the shape and layout of `data_like`."""
+    """`fill_value`, broadcast to the shape of `data_like`, and with its type and layout."""
     return node("full_like", data_like, fill_value, dtype=None)
 
 
@@ -142,7 +141,7 @@ def zeros_like(
     **hints: Any,
 ) -> DataNode:
     """Zeros with the shape and layout of `data_like`, and its type unless `dtype` is given."""
-    return node("full_like", data_like, 0, dtype="same" if dtype is None else numpy_type(dtype))
+    return node("full_like", data_like, 0, dtype=None if dtype is None else numpy_type(dtype))
 
 
 @operator("ones_like")
@@ -156,9 +155,9 @@ def ones_like(
     **hints: Any,
 ) -> DataNode:
     """Ones with the shape and layout of `data_like`, and its type unless `dtype` is given."""
-    return node("full_like", data_like, 1, dtype="same" if dtype is None else numpy_type(dtype))
+    return node("full_like", data_like, 1, dtype=None if dtype is None else numpy_type(dtype))
 
 
-def _full(value: Operand, shape: Shape, layout: str | None) -> DataNode:
+def _full(value: Operand, shape: Integers | None, layout: str | None) -> DataNode:
     extents = optional_integers("shape", () if shape is None else shape, least=0)
     return node("full", value, shape=extents, layout=letters("layout", layout))

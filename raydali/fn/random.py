@@ -3,26 +3,25 @@
 A sample's numbers depend only on the seed, the operator, the epoch and the sample's position.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 from raydali import types
 from raydali._checks import whole_number
-from raydali._graph.node import DataNode
+from raydali._graph.node import DataNode, Operand, constant
 from raydali.errors import PipelineError
-from raydali.fn._arguments import PerSample, at_most_one, draws, numpy_type, per_sample
+from raydali.fn._arguments import Integers, PerSample, at_most_one, draws, numpy_type, per_sample
 from raydali.fn._operator import node, operator
 
-__all__ = ["coin_flip", "uniform"]
+__all__ = ["beta", "choice", "coin_flip", "normal", "uniform"]
 
 
 @operator("random.coin_flip")
 def coin_flip(
-    shape_like: DataNode | None = None,
+    shape_like: Operand | None = None,
     /,
     *,
     probability: PerSample = 0.5,
-    shape: int | Sequence[int] | DataNode | None = None,
+    shape: Integers | None = None,
     dtype: types.DALIDataType = types.INT32,
     seed: int | None = None,
     device: str | None = None,
@@ -45,12 +44,12 @@ def coin_flip(
 
 @operator("random.uniform")
 def uniform(
-    shape_like: DataNode | None = None,
+    shape_like: Operand | None = None,
     /,
     *,
     range: PerSample | None = None,
     values: PerSample | None = None,
-    shape: int | Sequence[int] | DataNode | None = None,
+    shape: Integers | None = None,
     dtype: types.DALIDataType = types.FLOAT,
     seed: int | None = None,
     device: str | None = None,
@@ -75,12 +74,87 @@ def uniform(
     return _random("uniform", shape_like, shape, dtype, seed, bounds=bounds, values=choices)
 
 
+@operator("random.normal")
+def normal(
+    shape_like: Operand | None = None,
+    /,
+    *,
+    mean: PerSample = 0.0,
+    stddev: PerSample = 1.0,
+    shape: Integers | None = None,
+    dtype: types.DALIDataType = types.FLOAT,
+    seed: int | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Draws from the normal distribution with `mean` and `stddev`, which are per sample.
+
+    The other arguments are those of `uniform`.
+    """
+    centre, spread = per_sample("mean", mean), per_sample("stddev", stddev)
+    if isinstance(spread, tuple) and spread[0] < 0:
+        raise PipelineError(f"stddev must not be negative, and is {stddev}.")
+    return _random("normal", shape_like, shape, dtype, seed, mean=centre, stddev=spread)
+
+
+@operator("random.beta")
+def beta(
+    shape_like: Operand | None = None,
+    /,
+    *,
+    alpha: PerSample = 1.0,
+    beta: PerSample = 1.0,
+    shape: Integers | None = None,
+    dtype: types.DALIDataType = types.FLOAT,
+    seed: int | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Draws from 0 to 1, by the beta distribution with `alpha` and `beta`, which are per sample.
+
+    `dtype` is FLOAT or FLOAT64. The other arguments are those of `uniform`.
+    """
+    args = {"alpha": per_sample("alpha", alpha), "beta": per_sample("beta", beta)}
+    for label, value in args.items():
+        if isinstance(value, tuple) and value[0] <= 0:
+            raise PipelineError(f"{label} must be above 0, not {value[0]}.")
+    numpy_type(dtype, (types.FLOAT, types.FLOAT64))
+    return _random("beta", shape_like, shape, dtype, seed, **args)
+
+
+@operator("random.choice")
+def choice(
+    a: Operand,
+    shape_like: Operand | None = None,
+    /,
+    *,
+    p: PerSample | None = None,
+    shape: Integers | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Draws, with replacement, among the rows of `a`; or below `a`, if that is a whole number.
+
+    `p` has the chance of each, per sample, and the default is an even one. The other arguments are
+    those of `uniform`.
+    """
+    chances = None if p is None else per_sample("p", p, ())
+    if isinstance(chances, tuple) and (min(chances) < 0 or abs(sum(chances) - 1) > 1e-4):
+        raise PipelineError(f"p must hold chances that add up to 1, not {list(chances)!r:.80}.")
+    return _random("choice", shape_like, shape, None, seed, options=constant(a), p=chances)
+
+
 def _random(
-    op: str, like: DataNode | None, shape: Any, dtype: object, seed: object, **args: object
+    op: str, like: Operand | None, shape: Any, dtype: object, seed: object, **args: object
 ) -> DataNode:
     at_most_one(**{"an input": like, "shape": shape})
     if not isinstance(shape, DataNode):
         extents = () if shape is None else shape if hasattr(shape, "__len__") else [shape]
         shape = tuple(whole_number("each extent of shape", extent, 0) for extent in extents)
     inputs = () if like is None else (like,)
-    return node(op, *inputs, shape=shape, dtype=numpy_type(dtype), draws=draws(op, seed), **args)
+    typed = {} if dtype is None else {"dtype": numpy_type(dtype)}
+    return node(op, *inputs, shape=shape, draws=draws(op, seed), **typed, **args)

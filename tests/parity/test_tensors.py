@@ -110,3 +110,79 @@ def test_constants(alike):
         "fn.flip(np.arange(24, dtype='uint8').reshape(2, 4, 3))[0, 0, 0] * 1",
     ]
     alike(texts)
+
+
+def test_filled_arrays(alike):
+    texts = ["fn.zeros()", "fn.ones(shape=image.shape(dtype=types.INT32), layout='HWC')"]
+    texts += ["fn.zeros(shape=[2, 0], dtype=types.FLOAT16)", "fn.full(n, shape=[2, 2])"]
+    texts += ["fn.full([1.5, 2], shape=[3, 2], layout='AB')", "fn.full_like(image, 1.5)"]
+    texts += ["fn.full_like(image, [1, 300, 3])", "fn.zeros_like(image)"]
+    alike([*texts, "fn.ones_like(dense, dtype=types.BOOL)"])
+
+
+def test_rearranging(alike):
+    calls = [
+        "reshape(X, shape=[-1, 3])",
+        "reshape(X, shape=[3, -1, 1])",
+        "reshape(X, shape=fn.stack(n * 0 - 1, X.shape(dtype=types.INT32)[0]))",
+        "reshape(X[:, :, 0], X.shape(dtype=types.INT32)[1::-1])",
+        "reshape(X, layout='ABC')",
+        "reshape(X, layout='')",
+        "reshape(X, rel_shape=[1, -1])",
+        "reshape(X, rel_shape=[1, 1, 0.34, -1])",
+        "reshape(X, src_dims=[2, 0, 1])",
+        "reshape(X, src_dims=[-1, 1, 0], rel_shape=[3, 1, -1], layout='ABC')",
+        "reshape(X[:0], shape=[-1, 4])",
+        "reinterpret(X + 70000, dtype=types.UINT16)",
+        "reinterpret(X[:, :, :2], dtype=types.INT16)",
+        "reinterpret(X * 1.5, dtype=types.INT8, shape=[-1, 4])",
+        "transpose(X)",
+        "transpose(X, perm=[2, 0, 1])",
+        "transpose(X, perm=[2, 0, 1], transpose_layout=False)",
+        "transpose(X, perm=[1, 0, 2], output_layout='ABC')",
+        "squeeze(X[:1, :, :1], axes=[0, 2])",
+        "squeeze(X[:, :1], axis_names='W')",
+        "expand_dims(X, axes=1)",
+        "expand_dims(X, axes=[4, 0], new_axis_names='YF')",
+        "cat(X)",
+        "cat(X, X[:1], X)",
+        "cat(X, X[:, :, :1], axis=-1)",
+        "cat(X, X, axis_name='W')",
+        "stack(X, X[::-1])",
+        "stack(X, X[::-1], axis=-1, axis_name='Z')",
+        "one_hot(X[:, :, 0] % 5, num_classes=4, axis=0, axis_name='C', dtype=types.UINT8)",
+        "one_hot(X / 100, num_classes=3, on_value=0.9, off_value=0.05)",
+        "cast_like(X * 1.5, X)",
+        "copy(X)",
+        "shapes(X, dtype=types.INT32)",
+    ]
+    texts = [f"fn.{call}".replace("X", x) for call in calls for x in ("image", "dense")]
+    texts += ["fn.one_hot(label, num_classes=4)", "fn.one_hot(label, num_classes=6, axis=-1)"]
+    alike([*texts, "fn.reshape(label, shape=[])", "fn.stack(n, 7, axis_name='A')"])
+
+
+def test_reductions(alike):
+    choices = ["", "axes=0", "axes=[0, -1], keep_dims=True", "axis_names='HW'", "axes=[]"]
+    texts = []
+    for x, axes in itertools.product(["image", "dense", "image - 99", "dense / 7"], choices):
+        for name in ("sum", "min", "max", "mean", "mean_square", "rms"):
+            texts.append(f"fn.reductions.{name}({x}, {axes})")
+        texts.append(f"fn.reductions.variance({x}, fn.reductions.mean({x}, {axes}), {axes})")
+    texts += ["fn.reductions.std_dev(image, 3.0, ddof=1)"]
+    texts += ["fn.reductions.sum(image, dtype=types.UINT8)"]
+    texts += ["fn.reductions.sum(image, dtype=types.FLOAT)"]
+    texts += ["fn.reductions.mean(image + 0, dtype=types.INT32)"]
+    texts += [f"fn.reductions.{name}(image[:0] / 2)" for name in ("sum", "min", "max", "mean")]
+    alike(texts, rtol=1e-5)
+
+
+def test_a_batch_is_permuted(alike):
+    alike(["fn.permute_batch(image, indices=[2, 2, 0])", "fn.permute_batch(dense, indices=n % 3)"])
+
+
+def test_random_arrays_have_dalis_types_shapes_and_layouts(alike):
+    calls = ["uniform(image)", "coin_flip(image)", "normal(image)", "beta(image)", "normal()"]
+    calls += ["normal(shape=label, dtype=types.INT16)", "beta(shape=[2], dtype=types.FLOAT64)"]
+    calls += ["choice(n)", "choice(image)", "choice(image, shape=[4])", "choice([1.5, 2], image)"]
+    calls += ["choice(image, shape=[1, 2])"]
+    alike([*(f"fn.zeros_like(fn.random.{call})" for call in calls), "fn.batch_permutation() * 0"])

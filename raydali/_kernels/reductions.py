@@ -1,0 +1,67 @@
+"""Sums, extremes and averages along the axes of each sample."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from raydali._graph.samples import Array, Samples
+from raydali._kernels.batchwise import axes_named, axis_of, batchwise
+from raydali._kernels.registry import Context, kernel
+
+
+@kernel("reduce")
+def reduce(
+    context: Context,
+    samples: Samples,
+    *means: Samples,
+    function: str,
+    axes: tuple[int, ...] | None,
+    names: str | None,
+    keep: bool,
+    dtype: str | None,
+    ddof: int,
+) -> Samples:
+    ndim = samples[0].ndim
+    if names is not None:
+        gone = axes_named(names, samples.layout)
+    else:
+        gone = [axis_of(axis, ndim) for axis in (range(ndim) if axes is None else axes)]
+    along: dict[str, Any] = {"axis": tuple(axis + 1 for axis in gone), "keepdims": keep}
+
+    def apply(batch: Array, mean: Array | None = None) -> Any:
+        if function == "sum":
+            return batch.sum(**along, dtype=dtype)
+        if function in ("min", "max"):
+            least, most = _limits(batch.dtype)
+            start = {} if batch.size else {"initial": most if function == "min" else least}
+            return getattr(batch, function)(**along, **start)
+        values = batch if mean is None else batch - _lined_up(mean, batch.shape, along["axis"])
+        if function != "mean":
+            values = np.square(values, dtype=np.float64)
+        count = math.prod(batch.shape[axis] for axis in along["axis"])
+        average = values.sum(**along, dtype=np.float64) / max(count - ddof, 0)
+        result = np.sqrt(average) if function in ("rms", "std_dev") else average
+        return result.astype(dtype or (np.float64 if batch.dtype == np.float64 else np.float32))
+
+    layout = "".join(name for axis, name in enumerate(samples.layout) if keep or axis not in gone)
+    with np.errstate(all="ignore"):
+        return batchwise(apply, samples, *means, layout=layout)
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """What DALI gives as the greatest and the least of no elements."""
+    if dtype.kind == "b":
+        return False, True
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return limits.min, limits.max
+
+
+def _lined_up(mean: Array, shape: tuple[int, ...], gone: tuple[int, ...]) -> Array:
+    """`mean`, which may or may not have kept the reduced axes, ready to be subtracted."""
+    reduced = [1 if axis in gone else extent for axis, extent in enumerate(shape)]
+    if mean[0].size == 1:
+        return mean.reshape(-1, *[1] * len(shape[1:])).astype(np.float64)
+    if mean.size != math.prod(reduced):
+        raise ValueError(f"the mean has shape {mean.shape[1:]}, and needs {tuple(reduced[1:])}")
+    return mean.reshape(reduced).astype(np.float64)

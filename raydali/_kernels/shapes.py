@@ -1,0 +1,195 @@
+"""Rearranging and joining arrays. Inside `batchwise`, axis 0 is the batch."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from raydali._graph.samples import Array, SampleError, Samples
+from raydali._kernels.batchwise import axes_named, axis_of, batchwise, labelled, repeated
+from raydali._kernels.registry import Context, kernel
+from raydali._kernels.saturate import saturate
+
+_Listed: TypeAlias = Samples | tuple[float, ...] | None
+
+
+@kernel("cast_like", anywhere=True)
+def cast_like(context: Context, samples: Samples, like: Samples) -> Samples:
+    dtype = like[0].dtype
+    return batchwise(lambda batch: saturate(batch, dtype), samples.on_host(), layout=samples.layout)
+
+
+@kernel("reshape")
+def reshape(
+    context: Context,
+    samples: Samples,
+    *,
+    shape: _Listed,
+    factors: _Listed,
+    sources: _Listed,
+    layout: str | None,
+    dtype: str | None,
+) -> Samples:
+    kind = np.dtype(dtype or samples[0].dtype)
+    lists = {"shape": shape, "factors": factors, "sources": sources}
+    given = {name: repeated(row, len(samples)) for name, row in lists.items() if row is not None}
+
+    def apply(batch: Array, *tables: Array) -> Array:
+        rows = {name: _common(table) for name, table in zip(given, tables, strict=True)}
+        old = batch.shape[1:]
+        new = _extents(old, **rows)
+        if not given and old and kind.itemsize != batch.itemsize:
+            new[-1] = -1
+        count, rest = divmod(math.prod(old) * batch.itemsize, kind.itemsize)
+        known = math.prod(extent for extent in new if extent >= 0)
+        fitted = [extent if extent >= 0 else count // max(known, 1) for extent in new]
+        if rest or math.prod(fitted) != count or sum(extent < 0 for extent in new) > 1:
+            raise ValueError(f"{batch.dtype} of shape {old} cannot become {kind} of {tuple(new)}")
+        flat = batch if kind == batch.dtype else np.ascontiguousarray(batch).ravel().view(kind)
+        return flat.reshape(len(batch), *fitted)
+
+    result = batchwise(apply, samples, *given.values())
+    kept = samples.layout if result[0].ndim == samples[0].ndim else ""
+    return labelled(result, kept if layout is None else layout)
+
+
+def _extents(
+    old: Sequence[int],
+    shape: Sequence[float] | None = None,
+    factors: Sequence[float] | None = None,
+    sources: Sequence[float] | None = None,
+) -> list[int]:
+    """The shape that is asked for, in which a negative extent stands for what is left."""
+    if shape is not None:
+        return [int(extent) for extent in shape]
+    if sources is not None:
+        if max(sources, default=-1) >= len(old):
+            raise ValueError(f"src_dims names axis {max(sources)}, and there are only {len(old)}")
+        old = [old[int(source)] if source >= 0 else 1 for source in sources]
+    if factors is None:
+        return list(old)
+    if any(factor >= 0 for factor in factors[len(old) :]):
+        raise ValueError(f"rel_shape has {len(factors)} values for {len(old)} axes")
+    return [-1 if f < 0 else int(f * old[axis] + 0.5) for axis, f in enumerate(factors)]
+
+
+def _common(table: Array) -> list[float]:
+    """The row of an argument, if all samples have the same. If not, `batchwise` takes each."""
+    if (table != table[0]).any():
+        raise ValueError("the samples differ")
+    row: list[float] = table[0].ravel().tolist()
+    return row
+
+
+@kernel("transpose")
+def transpose(
+    context: Context,
+    samples: Samples,
+    *,
+    order: Sequence[int] | None,
+    moves_names: bool,
+    layout: str | None,
+) -> Samples:
+    ndim, names = samples[0].ndim, samples.layout
+    axes = range(ndim)[::-1] if order is None else order
+    if len(axes) != ndim:
+        raise SampleError(0, f"perm has {len(axes)} axes, and the input {ndim}")
+    if names and moves_names:
+        names = "".join(names[axis] for axis in axes)
+    return batchwise(
+        lambda batch: batch.transpose(0, *(a + 1 for a in axes)), samples, layout=layout or names
+    )
+
+
+@kernel("squeeze")
+def squeeze(context: Context, samples: Samples, *, axes: _Listed, names: str | None) -> Samples:
+    listed = tuple(axes_named(names or "", samples.layout)) if axes is None else axes
+    table, ndim = repeated(listed, len(samples)), samples[0].ndim
+
+    def kept(rows: Array) -> list[int]:
+        gone = {axis_of(int(axis), ndim) for axis in _common(rows)}
+        return [axis for axis in range(ndim) if axis not in gone]
+
+    def apply(batch: Array, rows: Array) -> Array:
+        old = batch.shape[1:]
+        new = tuple(old[axis] for axis in kept(rows))
+        if math.prod(new) != math.prod(old):
+            raise ValueError(f"going from {old} to {new} would remove an axis that is not 1 long")
+        return batch.reshape(len(batch), *new)
+
+    layout = samples.layout and "".join(samples.layout[axis] for axis in kept(table[0][None]))
+    return batchwise(apply, samples, table, layout=layout)
+
+
+@kernel("expand_dims")
+def expand_dims(
+    context: Context, samples: Samples, *, axes: Sequence[int], names: str | None
+) -> Samples:
+    places = [axis_of(axis, samples[0].ndim + len(axes)) for axis in axes]
+    layout = _inserted(samples, places, names) if axes else samples.layout
+    shifted = [place + 1 for place in places]
+    return batchwise(lambda batch: np.expand_dims(batch, shifted), samples, layout=layout)
+
+
+def _inserted(samples: Samples, places: Sequence[int], names: str | None) -> str:
+    """The layout of `samples` once it has axes at `places`, which is none unless they are named."""
+    if not names:
+        return ""
+    if len(layout := samples.layout) != samples[0].ndim:
+        raise SampleError(0, "a new axis is named, but the others are not. Give the input a layout")
+    for place, name in sorted(zip(places, names, strict=True)):
+        layout = layout[:place] + name + layout[place:]
+    return layout
+
+
+@kernel("cat")
+def cat(context: Context, *parts: Samples, axis: int, letter: str | None) -> Samples:
+    first = parts[0]
+    place = axes_named(letter, first.layout)[0] if letter else axis_of(axis, first[0].ndim)
+
+    def apply(*batches: Array) -> Array:
+        _require_alike(batches, place + 1)
+        return np.concatenate(batches, place + 1)
+
+    return batchwise(apply, *parts, layout=first.layout)
+
+
+@kernel("stack")
+def stack(context: Context, *parts: Samples, axis: int, letter: str | None) -> Samples:
+    place = axis_of(axis, parts[0][0].ndim + 1)
+
+    def apply(*batches: Array) -> Array:
+        _require_alike(batches, 0)
+        return np.stack(batches, place + 1)
+
+    return batchwise(apply, *parts, layout=_inserted(parts[0], [place], letter))
+
+
+def _require_alike(batches: Sequence[Array], but: int) -> None:
+    if len({(b.dtype, b.ndim, b.shape[:but], b.shape[but + 1 :]) for b in batches}) > 1:
+        kinds = " and ".join(f"{batch.dtype} of shape {batch.shape[1:]}" for batch in batches)
+        raise ValueError(f"{kinds} cannot be joined")
+
+
+@kernel("one_hot")
+def one_hot(
+    context: Context,
+    samples: Samples,
+    *,
+    classes: int,
+    axis: int | None,
+    letter: str | None,
+    levels: tuple[float, float],
+    dtype: str,
+) -> Samples:
+    if axis is None and all(sample.size == 1 for sample in samples):
+        samples = Samples(np.reshape(samples.data, len(samples)))
+    place = axis_of(-1 if axis is None else axis, samples[0].ndim + 1)
+    off, on = np.array(levels, np.float32).astype(dtype)
+
+    def apply(batch: Array) -> Array:
+        hot = batch.astype(np.int64)[..., None] == np.arange(classes)
+        return np.moveaxis(np.where(hot, on, off), -1, place + 1)
+
+    return batchwise(apply, samples, layout=_inserted(samples, [place], letter))
