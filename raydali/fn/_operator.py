@@ -5,10 +5,11 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
 from raydali._checks import arguments_of, one_of, refuse_unknown
+from raydali._graph.draws import Draws
 from raydali._graph.node import DataNode, Operand, Origin, constant, depth_of_user
 from raydali.errors import PipelineError
 from raydali.types import ScalarConstant
@@ -20,6 +21,7 @@ T = TypeVar("T")
 _COMMON_HINTS = ("bytes_per_sample_hint", "preserve", "seed")
 
 OPERATORS: dict[str, Callable[..., Any]] = {}  # by their names under `fn`
+ARGUMENTS: dict[str, set[str]] = {}  # the names that each of them knows
 
 NO_VOLUMES = "it is for volumes, and raydali handles images"
 
@@ -29,6 +31,7 @@ class _Call:
     origin: Origin
     device: str | None
     name: str | None
+    streams: dict[Draws, Draws] = field(default_factory=dict)
 
 
 _call: contextvars.ContextVar[_Call] = contextvars.ContextVar("raydali.call")
@@ -54,7 +57,7 @@ def operator(
         signature = inspect.signature(function)
         kinds = {parameter.kind for parameter in signature.parameters.values()}
         takes_inputs = inspect.Parameter.POSITIONAL_OR_KEYWORD not in kinds
-        known = {
+        known = ARGUMENTS[label] = {
             *arguments_of(function),
             *hints,
             *_COMMON_HINTS,
@@ -63,32 +66,22 @@ def operator(
         }
 
         @functools.wraps(function)
-        def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        def checked(*args: P.args, **kwargs: P.kwargs) -> Any:
             origin = Origin.here(f"fn.{label}")
             refuse_unknown(origin.operator, kwargs, known, origin.site)
-            # As in DALI, an argument of None is one that was not given.
-            given: dict[str, Any] = {
-                key: value.value if isinstance(value, ScalarConstant) else value
-                for key, value in kwargs.items()
-                if value is not None
-            }
-            for old in given.keys() & (deprecated or {}).keys():
-                value, new = given.pop(old), (deprecated or {})[old]
-                advice = f"is now called {new}" if new else "has no effect. Remove it"
-                warnings.warn(
-                    f"{origin}: {old} {advice}.", DeprecationWarning, stacklevel=depth_of_user() + 1
-                )
-                if new:
-                    given.setdefault(new, value)
-            inputs: Any = [constant(value, origin) for value in args] if takes_inputs else args
+            given = _given(origin, kwargs, deprecated or {})
+            sets: Any = _input_sets(origin, args) if takes_inputs else [args]
             token = _call.set(_Call(origin, given.get("device"), given.get("name")))
             try:
                 _check_call(signature, args, given, refused or {})
-                return function(*inputs, **given)
+                results: list[Any] = [function(*inputs, **given) for inputs in sets]
             except PipelineError as error:
                 raise PipelineError(f"{origin}: {error}") from None
             finally:
                 _call.reset(token)
+            if len(results) > 1 and isinstance(results[0], tuple):
+                return tuple(map(list, zip(*results, strict=True)))
+            return results if len(results) > 1 else results[0]
 
         OPERATORS[label] = checked
         return checked
@@ -100,8 +93,43 @@ def node(op: str, *values: Operand, **args: Any) -> DataNode:
     """A node of the operator that is being called."""
     call = _call.get()
     inputs = tuple(constant(value, call.origin) for value in values)
+    if "draws" in args:  # the sets of inputs share one stream, so an image and its mask stay alike
+        args["draws"] = call.streams.setdefault(args["draws"], args["draws"])
     on_gpu = call.device in ("gpu", "mixed") or any(source.device == "gpu" for source in inputs)
     return DataNode(op, inputs, args, call.origin, "gpu" if on_gpu else "cpu", call.name)
+
+
+def _given(
+    origin: Origin, arguments: Mapping[str, Any], deprecated: Mapping[str, str | None]
+) -> dict[str, Any]:
+    """The arguments under their present names. As in DALI, one of None was not given."""
+    given = {
+        name: value.value if isinstance(value, ScalarConstant) else value
+        for name, value in arguments.items()
+        if value is not None
+    }
+    for old in given.keys() & deprecated.keys():
+        value, new = given.pop(old), deprecated[old]
+        advice = f"is now called {new}" if new else "has no effect. Remove it"
+        message = f"{origin}: {old} {advice}."
+        warnings.warn(message, DeprecationWarning, stacklevel=depth_of_user() + 1)
+        if new:
+            given.setdefault(new, value)
+    return given
+
+
+def _input_sets(origin: Origin, inputs: tuple[object, ...]) -> list[list[DataNode]]:
+    """The inputs as nodes. As in DALI, a list of nodes asks for the operator once for each."""
+
+    def listed(value: Any) -> Any:
+        several = isinstance(value, list) and any(isinstance(v, DataNode) for v in value)
+        return value if several else [value]
+
+    columns = [[constant(item, origin) for item in listed(value)] for value in inputs]
+    count = max(map(len, columns), default=1)
+    if any(len(column) not in (1, count) for column in columns):
+        raise PipelineError(f"{origin}: its lists of inputs differ in length. Make them alike.")
+    return [[column[n % len(column)] for column in columns] for n in range(count)]
 
 
 def _check_call(

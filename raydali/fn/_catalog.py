@@ -1,0 +1,121 @@
+"""The names of DALI's operators, so that asking for one that is not here gets a clear answer."""
+
+import difflib
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from raydali._graph.node import Origin, depth_of_user
+from raydali._version import __version__
+from raydali.errors import PipelineError
+from raydali.fn._operator import OPERATORS
+
+# As of DALI 2.4, by their modules under `fn`.
+_CURRENT = {
+    "": """
+        audio_resample batch_permutation bb_flip bbox_paste bbox_rotate box_encoder brightness
+        brightness_contrast cast cast_like cat clahe color_space_conversion color_twist constant
+        contrast coord_flip coord_transform copy crop crop_mirror_normalize debayer
+        dl_tensor_python_function dump_image element_extract equalize erase expand_dims
+        external_source filter flip full full_like gaussian_blur get_property grid_mask hsv hue
+        jitter jpeg_compression_distortion laplacian lookup_table mel_filter_bank mfcc multi_paste
+        nonsilent_region normalize one_hot ones ones_like optical_flow pad paste peek_image_shape
+        per_frame permute_batch power_spectrum preemphasis_filter python_function random_bbox_crop
+        random_crop_generator random_resized_crop reinterpret reshape resize resize_crop_mirror
+        roi_random_crop rotate saturation sequence_rearrange shapes slice spectrogram sphere squeeze
+        ssd_random_crop stack tensor_resize to_decibels transpose warp_affine water zeros zeros_like
+    """,
+    "decoders.": "audio image image_crop image_random_crop image_slice inflate numpy video",
+    "experimental.": "dilate erode median_blur remap resize warp_perspective",
+    "experimental.inputs.": "video",
+    "experimental.readers.": "fits video",
+    "io.file.": "read",
+    "noise.": "gaussian salt_and_pepper shot",
+    "random.": "beta choice coin_flip normal uniform",
+    "readers.": """
+        caffe caffe2 coco file mxnet nemo_asr numpy sequence tfrecord video video_resize webdataset
+    """,
+    "reductions.": "max mean mean_square min rms std_dev sum variance",
+    "segmentation.": "random_mask_pixel random_object_bbox select_masks",
+    "transforms.": "combine crop rotation scale shear translation",
+}
+_OLD_READERS = "caffe caffe2 coco file mxnet nemo_asr numpy sequence tfrecord video"
+_GRADUATED = """
+    audio_resample debayer equalize filter peek_image_shape tensor_resize decoders.image
+    decoders.image_crop decoders.image_random_crop decoders.image_slice decoders.video
+"""
+RENAMED = {
+    "audio_decoder": "decoders.audio",
+    "coin_flip": "random.coin_flip",
+    "experimental.inflate": "decoders.inflate",
+    "fast_resize_crop_mirror": "resize_crop_mirror",
+    "image_decoder": "decoders.image",
+    "image_decoder_crop": "decoders.image_crop",
+    "image_decoder_random_crop": "decoders.image_random_crop",
+    "image_decoder_slice": "decoders.image_slice",
+    "normal_distribution": "random.normal",
+    "transform_translation": "transforms.translation",
+    "uniform": "random.uniform",
+    "video_reader_resize": "readers.video_resize",
+    **{f"{name}_reader": f"readers.{name}" for name in _OLD_READERS.split()},
+    **{f"experimental.{name}": name for name in _GRADUATED.split()},
+}
+DALI_OPERATORS = frozenset(
+    [*(module + name for module, names in _CURRENT.items() for name in names.split()), *RENAMED]
+)
+
+
+class MissingOperatorError(PipelineError, AttributeError):
+    """There is no such operator. It is an `AttributeError`, so `hasattr` can ask."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """A way to offer the operators: as functions under `fn`, or as classes under `ops`."""
+
+    root: str
+    spell: Callable[[str], str]  # its name for a label, which is the name under `fn`
+    offer: Callable[[str], Any]
+
+    def find(self, name: str) -> Any:
+        """The operator or the group of them that `name`, such as "readers.coco", stands for."""
+        if name.rpartition(".")[2].startswith("_"):  # Python's own probes need no advice
+            raise AttributeError(f"module 'raydali.{self.root}' has no attribute {name!r}")
+        labels = {self.spell(label): label for label in {*DALI_OPERATORS, *OPERATORS}}
+        if any(known.startswith(f"{name}.") for known in labels):
+            return self.group(ModuleType(f"raydali.{self.root}.{name}"))
+        origin = Origin.here(f"{self.root}.{name}")
+        label = labels.get(name, "")
+        if label in OPERATORS:
+            return self.offer(label)
+        if (new := RENAMED.get(label)) in OPERATORS:
+            message = f"{origin} is now called {self.root}.{self.spell(new)}."
+            warnings.warn(message, DeprecationWarning, stacklevel=depth_of_user() + 1)
+            return self.offer(new)
+        if label:
+            cause = "is an operator of DALI's that raydali lacks"
+            advice = "Do its work in fn.python_function, or before the pipeline."
+        else:
+            cause, advice = "is no operator", self._nearest(name)
+        raise MissingOperatorError(f"{origin} {cause}.\n{advice} This is raydali {__version__}.")
+
+    def group(self, module: ModuleType) -> ModuleType:
+        """Has `module`, and the public ones under it, turn to `find` for any name they lack."""
+        prefix = f"{module.__name__}.".removeprefix(f"raydali.{self.root}.")
+        for name, member in vars(module).items():
+            inner = isinstance(member, ModuleType) and member.__name__.startswith(module.__name__)
+            if inner and not name.startswith("_"):
+                self.group(member)
+        vars(module)["__getattr__"] = lambda name: self.find(prefix + name)
+        return module
+
+    def _nearest(self, name: str) -> str:
+        ours = sorted(map(self.spell, OPERATORS))
+        elsewhere = [known for known in ours if known.split(".")[-1] == name.split(".")[-1]]
+        nearest = elsewhere or difflib.get_close_matches(name, ours, n=1)
+        return f"Did you mean {self.root}.{nearest[0]}?" if nearest else "Check its name."
+
+
+FUNCTIONS = Style("fn", spell=str, offer=OPERATORS.__getitem__)

@@ -1,0 +1,86 @@
+"""The operators of `fn` in DALI's older style, as classes.
+
+`ops.readers.File(file_root=root)(name="Reader")` is `fn.readers.file(file_root=root,
+name="Reader")`: an instance keeps the arguments that it was made with, and each call adds its own.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from raydali._checks import refuse_unknown
+from raydali._graph.node import Origin
+from raydali.errors import PipelineError
+from raydali.fn._catalog import Style
+from raydali.fn._operator import ARGUMENTS, OPERATORS
+
+__all__ = ["Compose"]
+
+_CAPITALS = {
+    word.lower(): word for word in ("BBox", "COCO", "DL", "MFCC", "MXNet", "RMS", "ROI", "SSD")
+} | {"tfrecord": "TFRecord"}
+_BY_POSITION = {
+    "external_source": ("source", "num_outputs"),
+    "python_function": ("function", "num_outputs", "device", "batch_processing"),
+}
+
+
+class _Operator:
+    _label: ClassVar[str]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        origin = Origin.here(f"ops.{_class_name(self._label)}")
+        names = _BY_POSITION.get(self._label, ())
+        if len(args) > len(names):
+            raise PipelineError(
+                f"{origin} takes its arguments by name.\nPass its inputs when you call the result."
+            )
+        refuse_unknown(origin.operator, kwargs, ARGUMENTS[self._label], origin.site)
+        self._arguments = dict(zip(names, args, strict=False)) | kwargs
+
+    @property
+    def device(self) -> str:
+        return str(self._arguments.get("device") or "cpu")
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        given = {name: value for name, value in kwargs.items() if value is not None}
+        for name, value in given.items():
+            if (old := self._arguments.get(name)) is not None and old is not value:
+                raise PipelineError(
+                    f"{Origin.here(f'ops.{_class_name(self._label)}')} was given {name} when it "
+                    "was made, and again now.\nGive it in one place."
+                )
+        return OPERATORS[self._label](*inputs, **self._arguments | given)
+
+
+def Compose(op_list: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
+    """Chains operators: each is called with the results of the one before."""
+
+    def chain(*inputs: Any, **kwargs: Any) -> Any:
+        result = op_list[0](*inputs, **kwargs)
+        for step in op_list[1:]:
+            result = step(*result) if isinstance(result, tuple | list) else step(result)
+        return result
+
+    return chain
+
+
+def _class_name(label: str) -> str:
+    *modules, name = label.split(".")
+    words = (_CAPITALS.get(word, word.capitalize()) for word in name.split("_"))
+    return ".".join([*modules, "".join(words)])
+
+
+@functools.cache
+def _class_of(label: str) -> type[_Operator]:
+    name = _class_name(label)
+    members = {"_label": label, "__doc__": OPERATORS[label].__doc__, "__qualname__": name}
+    return type(name.rpartition(".")[2], (_Operator,), members)
+
+
+Style("ops", spell=_class_name, offer=_class_of).group(sys.modules[__name__])
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...
