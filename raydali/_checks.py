@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import operator
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeVar
 
@@ -20,6 +21,21 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     except TypeError:
         pass
     raise PipelineError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+
+
+def byte_count(name: str, value: Any) -> int:
+    """A number of bytes, or a text such as "8GB" or "512 MiB". None is 0."""
+    if not isinstance(value, str):
+        whole = int(value) if isinstance(value, float) and value.is_integer() else value
+        if whole is True:
+            raise PipelineError(f'{name} needs a size, such as "8GB", not True.')
+        return whole_number(name, whole or 0, least=0)
+    if not (
+        match := re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", value.lower())
+    ):
+        raise PipelineError(f'{name} must be a size such as "8GB" or "512MiB", not {value!r:.40}.')
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
 def seed_or_none(name: str, value: Any) -> int | None:

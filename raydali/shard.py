@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from raydali._checks import whole_number
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.steps import Place, Schedule
+from raydali._runtime.cache import CacheStats
 from raydali._runtime.executor import Executor
 from raydali._runtime.intake import Intake
 from raydali._runtime.outline import Outline
@@ -22,7 +23,7 @@ from raydali._runtime.requests import Replacement
 from raydali.errors import PipelineError
 from raydali.tensors import TensorList
 
-__all__ = ["Batch", "BatchInfo", "Replacement", "Shard"]
+__all__ = ["Batch", "BatchInfo", "CacheStats", "Replacement", "Shard"]
 
 
 @dataclass(frozen=True, eq=False)

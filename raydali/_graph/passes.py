@@ -1,7 +1,7 @@
 """The passes over a graph. None changes a byte of its output."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -106,10 +106,36 @@ def split(outputs: Sequence[DataNode], whole_batch_ops: Container[str]) -> tuple
     for output in outputs:
         last = output.inputs[0] if output.op == "copy" else output
         kept |= {output.serial: output} if output.op == "copy" else {}
-        if last.op in ("normalize", "cast") and np.dtype(last.args["dtype"]).itemsize > 1:
+        if _widens(last):
             kept[last.serial] = last
     needed = [*(operand for node in kept.values() for operand in operands(node)), *outputs]
     return tuple({node.serial: node for node in needed if node.serial not in kept}.values())
+
+
+def steady_ends(
+    nodes: Sequence[DataNode],
+    outputs: Sequence[DataNode],
+    reader: int,
+    varies: Callable[[DataNode], bool],
+) -> list[DataNode]:
+    """The last nodes whose values depend on a reader's index alone, and so can be cached.
+
+    They stop short of a conversion that widens, which is quicker than copying its result.
+    """
+    constants: set[int] = set()
+    steady = {reader}
+    for node in nodes:
+        serials = {operand.serial for operand in operands(node)}
+        if node.op != "copy" and not varies(node) and serials <= constants | steady:
+            (steady if serials & steady else constants).add(node.serial)
+    used = {o.serial for node in nodes if node.serial in steady for o in operands(node)}
+    steady -= {node.serial for node in nodes if _widens(node) and node.serial not in used}
+    onward = [o for node in nodes if node.serial not in steady for o in operands(node)]
+    return list({end.serial: end for end in [*onward, *outputs] if end.serial in steady}.values())
+
+
+def _widens(node: DataNode) -> bool:
+    return node.op in ("normalize", "cast") and np.dtype(node.args["dtype"]).itemsize > 1
 
 
 def transform_fingerprint(outputs: Sequence[DataNode]) -> int:

@@ -8,16 +8,18 @@ from raydali._graph.node import Origin
 from raydali._kernels.backend import Backend
 from raydali._kernels.cpu import Cpu
 from raydali._kernels.gpu import GpuUnavailable, open_gpu
+from raydali._runtime.cache import Cache
 from raydali._sources import Reading
 
 
 class Equipment:
     """Threads, memory and perhaps a GPU. Several batches, of any plans, may use it at once."""
 
-    def __init__(self, threads: int, gpu: Backend | None = None) -> None:
+    def __init__(self, threads: int, gpu: Backend | None = None, cache_bytes: int = 0) -> None:
         self.reading = Reading(threads)
         self.cpu = Cpu(threads)
         self.gpu = gpu
+        self.cache = Cache(cache_bytes)
         # Spent on each operator so far. Fused operators count towards the last of them.
         self.seconds: defaultdict[Origin, float] = defaultdict(float)
 

@@ -26,6 +26,8 @@ def explain(plan: Plan, equipment: Equipment) -> str:
         work = node.op + " in a branch" * bool(program.branches[node.serial])
         steps.append((last_of_stage(node), node.serial, str(node.origin), work, device))
 
+    ends = (e for prefix in plan.cached[0].values() for e in prefix.program.outputs)
+    cached = ", ".join(dict.fromkeys(str(end.origin) for end in ends))
     stages = {last: str(n) for n, last in enumerate(sorted({step[0] for step in steps}), start=1)}
     rows = [("Stage", "Operator", "Work", "Device", "On a cluster")]
     for last, serial, operator, work, device in sorted(steps):
@@ -35,4 +37,6 @@ def explain(plan: Plan, equipment: Equipment) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     lines.append("The work of a stage is fused: no image is stored in between.")
-    return "\n".join([*lines, str(equipment.gpu)] if equipment.gpu else lines)
+    lines += [f"The cache holds the results of {cached}."] * bool(plan.cache_bytes and cached)
+    lines += [str(equipment.gpu)] * bool(equipment.gpu)
+    return "\n".join(lines)

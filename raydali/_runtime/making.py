@@ -1,8 +1,12 @@
 """Making one batch: choosing its samples, reading them, and standing in for those that are bad."""
 
+import functools
 import time
 from collections import Counter
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from raydali._external.values import Fed
 from raydali._graph.node import DataNode
@@ -10,6 +14,7 @@ from raydali._graph.samples import BadBytes, Samples
 from raydali._kernels.registry import Context
 from raydali._order import hashing
 from raydali._runtime.equipment import Equipment
+from raydali._runtime.prefix import Prefix
 from raydali._runtime.program import NodeError
 from raydali._runtime.readers import Reader
 from raydali._runtime.requests import Replacement, Request, Result
@@ -95,18 +100,37 @@ class Making:
         shard_id = plan.readers[0].order.shard_id if plan.readers else 0
         where = request.seed, shard_id, request.epoch, self._positions
         context = Context(equipment.cpu, equipment.cpu, *where, plan.max_pixels)
+        caching = plan.cache_bytes or equipment.cache.shared_bytes
+        prefixes, program = plan.cached if caching else ({}, plan.program)
         try:
             with equipment.batch():
-                given |= {reader.serial: self._read(reader) for reader in plan.readers}
-                return plan.program.hand_over(given, context, equipment, on_host=plan.sends)
+                for reader in plan.readers:
+                    if prefix := prefixes.get(reader.serial):
+                        given |= self._through_cache(reader, prefix, context)
+                    else:
+                        given[reader.serial] = self._read(reader, np.arange(len(context)))
+                return program.hand_over(given, context, equipment, on_host=plan.sends)
         except NodeError as failure:
             about = self._about(self._root(failure.node), failure.sample, failure.error.cause)
             if isinstance(failure.error, BadBytes):
                 raise _Bad(failure.sample, about) from None
             raise failure.misfit(about.path) from None
 
-    def _read(self, reader: Reader) -> tuple[Samples, ...]:
-        began, indices = time.perf_counter(), self._indices[reader.serial]
+    def _through_cache(self, reader: Reader, prefix: Prefix, context: Context) -> dict[int, Any]:
+        plan, equipment = self._plan, self._equipment
+        finished, raw = (
+            equipment.cache.shelf(plan.identity, plan.cache_bytes, (reader.serial, kind))
+            for kind in ("finished", "raw")
+        )
+        if plan.sends:
+            finished.tidy(context.epoch)
+            raw.tidy(context.epoch)
+        shelves = finished, raw if getattr(reader.source, "remote", False) else None
+        indices, read = self._indices[reader.serial].tolist(), functools.partial(self._read, reader)
+        return prefix.run(indices, read, shelves, context, equipment)
+
+    def _read(self, reader: Reader, places: NDArray[np.int64]) -> tuple[Samples, ...]:
+        began, indices = time.perf_counter(), self._indices[reader.serial][places]
         if call := self._plan.calls.get(reader.serial):
             fed = call.by_index(indices, self._request.epoch, self._equipment.cpu.each)
             outputs, self._labels[reader.serial] = fed.outputs, fed.labels
@@ -114,7 +138,8 @@ class Making:
             try:
                 outputs = reader.read(indices, self._equipment.reading)
             except BadBytes as bad:
-                raise _Bad(bad.sample, self._about(reader.serial, bad.sample, bad.cause)) from None
+                place = int(places[bad.sample])
+                raise _Bad(place, self._about(reader.serial, place, bad.cause)) from None
         self._equipment.seconds[reader.origin] += time.perf_counter() - began
         return outputs
 

@@ -14,6 +14,8 @@ from raydali._order.steps import Schedule
 from raydali._runtime.requests import Request
 from raydali.types import LastBatchPolicy
 
+_CACHE_LANES = 256  # they give each sample one home, so that it is cached once
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -29,6 +31,7 @@ class Outline:
     max_error_rate: float
     streams: Mapping[int, Stream]
     batched: bool  # it has external sources whose samples depend on how they are batched
+    cached: bool
 
     def schedule(self, rank: int, world_size: int) -> Schedule:
         rank, world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size)
@@ -37,15 +40,18 @@ class Outline:
 
     @property
     def lane_count(self) -> int:
-        return self.order.lanes if self.order and not self.batched else 0
+        if self.order is None or self.batched:
+            return 0
+        return self.order.lanes or _CACHE_LANES * self.cached
 
     def lanes(self, request: Request) -> NDArray[np.int64] | None:
         """The lane of each position, or None if any loader serves it as well as another."""
-        if self.order is None or self.batched:
+        if self.order is None or not self.lane_count:
             return None
-        return self.order.lanes_of(
-            request.seed, request.epoch, request.positions, self.order.longest
-        )
+        where = request.seed, request.epoch, request.positions, self.order.longest
+        if self.order.lanes:
+            return self.order.lanes_of(*where)
+        return self.order.indices(*where) % _CACHE_LANES
 
     def start_of(self, schedule: Schedule) -> Checkpoint:
         start = replace(self.start, **schedule.deal._asdict()) if self.batched else self.start

@@ -1,7 +1,9 @@
 """A built pipeline: a pure function from a request to arrays."""
 
+import functools
+import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from raydali._external.calls import Call, Ended
 from raydali._external.streams import Stream
@@ -15,6 +17,7 @@ from raydali._order.hashing import fingerprint
 from raydali._order.order import Order
 from raydali._runtime.equipment import Equipment
 from raydali._runtime.making import Making
+from raydali._runtime.prefix import Prefix, after
 from raydali._runtime.program import WHOLE_BATCH, NodeError, Program
 from raydali._runtime.readers import Reader
 from raydali._runtime.requests import ENDED, Request, Result
@@ -34,6 +37,8 @@ class Plan:
     replaces: bool = False  # bad samples
     max_pixels: int = MAX_PIXELS
     sends: bool = False  # whether the results go to another process
+    cache_bytes: int = 0  # its own budget in each process
+    identity: str = field(default_factory=secrets.token_hex)  # for its shelves in the cache
 
     @classmethod
     def build(cls, outputs: Sequence[DataNode]) -> "Plan":
@@ -77,6 +82,19 @@ class Plan:
         """Whether it reads over a network."""
         return any(getattr(reader.source, "remote", False) for reader in self.readers)
 
+    @property
+    def sources(self) -> set[int]:
+        """The serials of the nodes that are read, and not computed."""
+        return {*self.forms, *(reader.serial for reader in self.readers)}
+
+    @functools.cached_property
+    def cached(self) -> tuple[dict[int, Prefix], Program]:
+        """The program in parts, for a cache: a prefix for each dataset, by serial, and the rest."""
+        datasets = [reader.serial for reader in self.readers if reader.serial not in self.calls]
+        prefixes = {serial: Prefix.of(self.program, serial) for serial in datasets}
+        prefixes = {serial: own for serial, own in prefixes.items() if own.program.outputs}
+        return prefixes, after(self.program, prefixes.values(), self.sources)
+
     def reader(self, name: str) -> Reader:
         for reader in self.readers:
             if reader.name == name:
@@ -106,7 +124,7 @@ class Plan:
         """The part that a loader runs, and the part that is left for the rank."""
         sent = passes.split(self.program.outputs, WHOLE_BATCH)
         serials = tuple(node.serial for node in sent)
-        program = Program.compile(sent, {*self.forms, *(reader.serial for reader in self.readers)})
+        program = Program.compile(sent, self.sources)
         finish = Finish(Program.compile(self.program.outputs, serials), serials, self.max_pixels)
         return replace(self, program=program, streams={}, sends=True), finish
 

@@ -7,12 +7,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from raydali._checks import arguments_of, one_of, refuse_unknown, seed_or_none, whole_number
+from raydali._checks import (
+    arguments_of,
+    byte_count,
+    one_of,
+    refuse_unknown,
+    seed_or_none,
+    whole_number,
+)
 from raydali._external.streams import Queue
 from raydali._graph.node import DEFINING, DataNode, Operand, constant, walk
 from raydali._graph.values import numeric
 from raydali._kernels.view import MAX_PIXELS
 from raydali._order.checkpoint import Checkpoint
+from raydali._runtime.cache import CacheStats
 from raydali._runtime.equipment import Equipment, gpu_if_present
 from raydali._runtime.executor import LocalExecutor
 from raydali._runtime.explain import explain
@@ -55,6 +63,8 @@ class Pipeline:
         on_error: For a sample whose bytes are bad: "raise", or "replace" it with another.
         max_error_rate: The share of an epoch's samples that may be replaced before the run stops.
         max_pixels: An image whose header claims more is bad.
+        cache: Memory, such as "8GB", for what is the same in every epoch: decoded images, say. It
+            changes no byte. On a cluster, each loader uses this much.
 
     DALI's other settings, such as `device_id` and `exec_async`, are hints that change no result.
     Checkpoints work with or without `enable_checkpointing`.
@@ -77,6 +87,7 @@ class Pipeline:
         on_error: str = "raise",
         max_error_rate: float = 0.05,
         max_pixels: int = MAX_PIXELS,
+        cache: int | str | None = None,
         **hints: Any,
     ) -> None:
         refuse_unknown("Pipeline", hints, SETTINGS)
@@ -104,6 +115,7 @@ class Pipeline:
         self._replaces = one_of("on_error", on_error, ("raise", "replace")) == "replace"
         self._max_error_rate = max_error_rate
         self._max_pixels = int(max_pixels)
+        self._cache_bytes = byte_count("cache", cache)
         self._outputs: tuple[DataNode, ...] = ()
         self._plan: Plan | None = None
         self._own: Shard | None = None  # the one that `run` or an iterator reads
@@ -201,6 +213,11 @@ class Pipeline:
             "Make one with fn.external_source(name=...), without a source."
         )
 
+    def cache_stats(self) -> CacheStats:
+        """How the cache in this process has done. `Cluster.status()` has the loaders' caches."""
+        self._built()
+        return self._equipment.cache.stats()
+
     def explain(self) -> str:
         """A table of the operators: where each runs, and which are fused."""
         return explain(self._built(), self._equipment)
@@ -286,7 +303,12 @@ class Pipeline:
                 "or pass them to set_outputs."
             )
         plan = Plan.build(self._outputs)
-        plan = replace(plan, replaces=self._replaces, max_pixels=self._max_pixels)
+        plan = replace(
+            plan,
+            replaces=self._replaces,
+            max_pixels=self._max_pixels,
+            cache_bytes=self._cache_bytes,
+        )
         for stream in plan.streams.values():
             if isinstance(stream, Queue) and type(self).iter_setup is not Pipeline.iter_setup:
                 stream.refill = self.iter_setup
@@ -322,10 +344,13 @@ class Pipeline:
             max_error_rate=self._max_error_rate,
             streams=plan.streams,
             batched=bool(plan.forms),
+            cached=bool(plan.cache_bytes),
         )
 
-    def _for_ranks(self, global_batch_size: int | None, policy: object) -> tuple[Plan, Outline]:
-        """What `shard` and `Cluster.serve` deal out."""
+    def _for_ranks(
+        self, global_batch_size: int | None, policy: object, cached: bool = False
+    ) -> tuple[Plan, Outline]:
+        """What `shard` and `Cluster.serve` deal out. The cluster may have a cache of its own."""
         plan = self._built()
         if any(reader.order.num_shards > 1 for reader in plan.readers):
             raise PipelineError(
@@ -333,7 +358,8 @@ class Pipeline:
                 "\nRemove shard_id and num_shards from the reader: shard() deals out the samples."
             )
         self._dealt = True
-        return plan, self._outline(plan, global_batch_size, policy)
+        outline = self._outline(plan, global_batch_size, policy)
+        return plan, replace(outline, cached=True) if cached else outline
 
     def _take_over(self, reader_name: str | None, size: int | None, policy: object) -> Shard:
         """A shard for `run` or an iterator. It goes on where the previous one stands."""
