@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 INSTRUCTION_SET: str
+JPEG_LIBRARY: str
 MAX_CHANNELS: int
 
 class BadImage(Exception):
@@ -98,3 +99,12 @@ def verdicts(
     workers: Workers, files: Sequence[NDArray[np.uint8]], max_pixels: int, /
 ) -> list[str | None]:
     """Decodes each JPEG whole: "" if it is good, else the cause. None for other or larger files."""
+
+def match_boxes(
+    workers: Workers,
+    boxes: Sequence[NDArray[np.float32]],
+    anchors: NDArray[np.float32],
+    criteria: float,
+    matches: NDArray[np.int32],
+) -> None:
+    """Writes the number of the box that each anchor is matched with to `matches[sample]`."""

@@ -38,22 +38,27 @@ def key_draws(outputs: Sequence[DataNode]) -> tuple[DataNode, ...]:
     """
     seen: Counter[str] = Counter()
     names: set[str] = set()
+    keys: dict[int, object] = {}  # the nodes of one call on a list of inputs share their draws
+
+    def new_key(node: DataNode) -> object:
+        if node.name is None:
+            seen[node.op] += 1
+            return node.op, seen[node.op]
+        if node.name in names:
+            raise PipelineError(
+                f"{node.origin} is not the first random operator named {node.name!r}, and would "
+                "draw the same numbers.\nRename it; or, if that is wanted, give both one seed."
+            )
+        names.add(node.name)
+        return node.name
 
     def keyed(node: DataNode) -> DataNode:
         stream = node.args.get("draws")
         if stream is None or stream.seed is not None:
             return node
-        if node.name is None:
-            seen[node.op] += 1
-        elif node.name in names:
-            raise PipelineError(
-                f"{node.origin} is not the first random operator named {node.name!r}, and would "
-                "draw the same numbers.\nRename it; or, if that is wanted, give both one seed."
-            )
-        else:
-            names.add(node.name)
-        key = node.name if node.name is not None else (node.op, seen[node.op])
-        return replace(node, args={**node.args, "draws": replace(stream, key=key)})
+        if id(stream) not in keys:
+            keys[id(stream)] = new_key(node)
+        return replace(node, args={**node.args, "draws": replace(stream, key=keys[id(stream)])})
 
     return rewrite(outputs, keyed)
 

@@ -7,6 +7,8 @@ that is documented as *per sample* also takes another operator's result.
 
 # ruff: noqa: F403  (each family lists its own names)
 
+import sys as _sys
+
 from raydali.fn import decoders as decoders
 from raydali.fn import io as io
 from raydali.fn import noise as noise
@@ -14,7 +16,9 @@ from raydali.fn import random as random
 from raydali.fn import readers as readers
 from raydali.fn import reductions as reductions
 from raydali.fn import transforms as transforms
+from raydali.fn._batch import *
 from raydali.fn._boxes import *
+from raydali.fn._catalog import FUNCTIONS as _FUNCTIONS
 from raydali.fn._color import *
 from raydali.fn._convert import *
 from raydali.fn._crop import *
@@ -25,3 +29,5 @@ from raydali.fn._resize import *
 from raydali.fn._shapes import *
 from raydali.fn._warp import *
 from raydali.fn._windows import *
+
+_FUNCTIONS.group(_sys.modules[__name__])  # DALI's old names, and errors for what we lack

@@ -15,6 +15,7 @@ inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
+void bind_boxes(nb::module_& module);
 void bind_pixels(nb::module_& module);
 void bind_verdicts(nb::module_& module);
 

@@ -11,6 +11,7 @@
 
 #include "bindings.h"
 #include "files.h"
+#include "libjpeg.h"
 #include "render.h"
 #include "workers.h"
 
@@ -148,6 +149,7 @@ NB_MODULE(_native, module) {
   using namespace raydali;
   nb::set_leak_warnings(false);  // pipelines that are alive at exit are no leak
   module.attr("INSTRUCTION_SET") = fastest_kernels().name;
+  module.attr("JPEG_LIBRARY") = "libjpeg-turbo " NB_TOSTRING(LIBJPEG_TURBO_VERSION);
   module.attr("MAX_CHANNELS") = kMaxChannels;
 
   PyObject* const bad_image = PyErr_NewException("raydali._native.BadImage", nullptr, nullptr);
@@ -175,6 +177,7 @@ NB_MODULE(_native, module) {
   module.def("weights", weights_of, "axes"_a, "axis"_a);
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),
              "mean"_a, "scale"_a, "options"_a, "portable"_a = false);
+  bind_boxes(module);
   bind_pixels(module);
   bind_verdicts(module);
 }
