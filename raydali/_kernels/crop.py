@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali._graph.draws import Draws
-from raydali._graph.samples import Array, SampleError, Samples
+from raydali._graph.samples import Samples
 from raydali._kernels.registry import Argument, Context, kernel, require
-from raydali._kernels.saturate import round_half_away, saturate
-from raydali._kernels.view import MAX_PIXELS, View, as_hwc
+from raydali._kernels.saturate import round_half_away
+from raydali._kernels.view import MAX_PIXELS, View
+from raydali._kernels.windows import image_window
 
 
 @kernel("flip", fuses=True)
@@ -18,6 +19,11 @@ def flip(
 ) -> View:
     flags = [context.rows("vertical", vertical, 1), context.rows("horizontal", horizontal, 1)]
     return View.of(images).flipped(np.hstack(flags) != 0)
+
+
+@kernel("mirror", fuses=True)
+def mirror(context: Context, images: Samples | View, *, bits: Argument) -> View:
+    return View.of(images).flipped(context.rows("mirror", bits, 1, np.int64) & [2, 1] != 0)
 
 
 @kernel("crop", fuses=True)
@@ -45,35 +51,17 @@ def crop(
     anchor = share.astype(np.float64) * (view.size - wanted)
     corner = (round_half_away(anchor) if rounding == "round" else anchor).astype(np.int64)
 
-    fits = wanted <= view.size
     if policy == "error":
         require(
-            fits,
+            wanted <= view.size,
             lambda i: (
                 f"a crop of {tuple(wanted[i].tolist())} does not fit in an image of "
                 f"{tuple(view.size[i].tolist())}. Resize it first, or set out_of_bounds_policy"
             ),
         )
-    inside = view.cropped(np.maximum(corner, 0), np.minimum(wanted, view.size))
-    if policy == "trim_to_shape" or fits.all():
-        return inside
-    require(wanted.prod(axis=1) <= MAX_PIXELS, f"a crop may have {MAX_PIXELS:,} pixels at most")
-    return _padded(context.on_host(inside), np.maximum(-corner, 0), wanted, fill_values)
-
-
-def _padded(images: Samples, corners: Array, sizes: Array, fill: tuple[float, ...]) -> Samples:
-    results = []
-    for sample, image in enumerate(images):
-        pixels = as_hwc(image, images.layout)
-        height, width, channels = pixels.shape
-        if len(fill) not in (1, channels):
-            raise SampleError(sample, f"fill_values has {len(fill)} values for {channels} channels")
-        extents = dict(zip("HWC", (*sizes[sample], channels), strict=True))
-        results.append(np.empty([extents[axis] for axis in images.layout], image.dtype))
-        canvas, (top, left) = as_hwc(results[-1], images.layout), corners[sample]
-        canvas[...] = saturate(np.array(fill), image.dtype)
-        canvas[top : top + height, left : left + width] = pixels
-    return Samples(results, images.layout)
+    if (wanted <= view.size).all():
+        return view.cropped(corner, wanted)
+    return image_window(context, view, corner, wanted, policy, fill_values)
 
 
 @kernel("random_crop", fuses=True)

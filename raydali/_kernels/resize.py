@@ -1,4 +1,4 @@
-"""Resizing. Sizes are worked out in single precision, so that they round as in DALI."""
+"""The sizes of images. New ones are worked out in single precision, to round as in DALI."""
 
 from typing import Any
 
@@ -6,12 +6,23 @@ import numpy as np
 
 from raydali._graph.samples import Array, Samples
 from raydali._kernels.crop import random_windows
+from raydali._kernels.decode import image_shapes
 from raydali._kernels.registry import Argument, Context, kernel, require
-from raydali._kernels.saturate import round_half_away
+from raydali._kernels.saturate import round_half_away, saturate
 from raydali._kernels.view import MAX_PIXELS, View
 from raydali.types import INTERP_LINEAR, INTERP_TRIANGULAR, DALIInterpType
 
 _FARTHEST = 1 << 24  # single precision tells no pixels apart beyond this
+
+
+@kernel("peek_image_shape")
+def peek_image_shape(
+    context: Context, files: Samples, *, colors: str, adjust_orientation: bool, dtype: str
+) -> Samples:
+    shapes = image_shapes(context, files, adjust_orientation)
+    if colors != "ANY_DATA":
+        shapes[:, 2] = 1 if colors == "GRAY" else 3
+    return Samples(saturate(shapes, np.dtype(dtype)))
 
 
 @kernel("resize", fuses=True)

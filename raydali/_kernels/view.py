@@ -87,6 +87,14 @@ class View:
         return self.axes["length"]
 
     @property
+    def shapes(self) -> NDArray[np.int64]:
+        """The shape of each image, in the order of the layout."""
+        channels = self.channels.tolist()
+        if self.tone and self.tone.padding is not None:
+            channels = [1 << (count - 1).bit_length() for count in channels]
+        return np.column_stack([self.size, channels])[:, ["HWC".index(a) for a in self.layout]]
+
+    @property
     def is_window(self) -> bool:
         """Whether nothing but cropping has been done."""
         return not self.resampled and self.tone is None and bool((self.axes["step"] == 1).all())

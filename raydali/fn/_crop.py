@@ -17,16 +17,11 @@ from raydali.fn._arguments import (
     switch,
 )
 from raydali.fn._operator import NO_VOLUMES, node, operator
+from raydali.fn._windows import OLD_NAMES, as_type, bounds_policy
 
 __all__ = ["crop", "crop_mirror_normalize", "flip"]
 
-_REFUSED = {
-    "crop_d": NO_VOLUMES,
-    "crop_pos_z": NO_VOLUMES,
-    "image_type": "DALI has dropped it, as it has no effect. Remove it",
-    "output_dtype": "DALI has renamed it to dtype",
-}
-_POLICIES = ("error", "pad", "constant", "trim_to_shape")
+DEPTHS = {"crop_d": NO_VOLUMES, "crop_pos_z": NO_VOLUMES}
 _LAYOUTS = ("CHW", "HWC", "")
 
 
@@ -50,7 +45,7 @@ def flip(
     )
 
 
-@operator("crop", refused=_REFUSED)
+@operator("crop", refused=DEPTHS, deprecated=OLD_NAMES)
 def crop(
     images: DataNode,
     /,
@@ -75,20 +70,17 @@ def crop(
         crop_pos_x: Where it lies, per sample, from 0 (left) to 1 (right).
         crop_pos_y: Where it lies, per sample, from 0 (top) to 1 (bottom).
         rounding: How its corner becomes whole: "round" or "truncate".
-        out_of_bounds_policy: For a window larger than the image: "error", "trim_to_shape", or
-            "pad" (also called "constant").
+        out_of_bounds_policy: For a window larger than the image: see `fn.slice`.
         fill_values: The padding, as one value or one for each channel.
         dtype: The type of the result. The default is the input's.
     """
-    window = _window(
+    window = crop_window(
         crop, crop_h, crop_w, crop_pos_x, crop_pos_y, rounding, out_of_bounds_policy, fill_values
     )
-    if dtype is not None:
-        images = node("cast", images, dtype=numpy_type(dtype))
-    return node("crop", images, **window)
+    return node("crop", as_type(images, dtype), **window)
 
 
-@operator("crop_mirror_normalize", refused=_REFUSED)
+@operator("crop_mirror_normalize", refused=DEPTHS, deprecated=OLD_NAMES)
 def crop_mirror_normalize(
     images: DataNode,
     /,
@@ -124,7 +116,7 @@ def crop_mirror_normalize(
         output_layout: "CHW" or "HWC", or "" for the input's.
         pad_output: Add channels of zeros, up to a power of two.
     """
-    window = _window(
+    window = crop_window(
         crop, crop_h, crop_w, crop_pos_x, crop_pos_y, rounding, out_of_bounds_policy, fill_values
     )
     tone = {
@@ -136,7 +128,7 @@ def crop_mirror_normalize(
         "layout": one_of("output_layout", output_layout, _LAYOUTS),
         "padding": None,
     }
-    pads = window["policy"] in ("pad", "constant")
+    pads = window["policy"] == "constant"
     if switch("pad_output", pad_output):  # DALI heeds fill_values only if the crop pads, too
         window["fill_values"] += (0.0,) * (len(window["fill_values"]) == 3)
         tone["padding"] = window["fill_values"][-1] if pads else 0.0
@@ -153,16 +145,17 @@ def crop_mirror_normalize(
     return images
 
 
-def _window(
+def crop_window(
     size: object,
     height: object,
     width: object,
     pos_x: object,
     pos_y: object,
     rounding: object,
-    policy: object,
-    fill_values: object,
+    policy: object = "error",
+    fill_values: object = 0,
 ) -> dict[str, Any]:
+    """The arguments of a "crop" node."""
     at_most_one(crop=size, crop_h=height)
     if (height is None) != (width is None):
         raise PipelineError("crop_h and crop_w go together. Give both, or give crop.")
@@ -173,6 +166,6 @@ def _window(
         "pos_x": per_sample("crop_pos_x", pos_x),
         "pos_y": per_sample("crop_pos_y", pos_y),
         "rounding": one_of("rounding", rounding, ("round", "truncate")),
-        "policy": one_of("out_of_bounds_policy", policy, _POLICIES),
+        "policy": bounds_policy(policy),
         "fill_values": numbers("fill_values", fill_values),
     }

@@ -1,9 +1,10 @@
-"""Operators that resize images."""
+"""Operators that resize images, or tell their size."""
 
+import inspect
 from typing import Any, TypeAlias
 
 from raydali import types
-from raydali._checks import one_of
+from raydali._checks import arguments_of, one_of
 from raydali._graph.node import DataNode
 from raydali.errors import PipelineError
 from raydali.fn._arguments import (
@@ -17,22 +18,20 @@ from raydali.fn._arguments import (
     random_window,
     switch,
 )
+from raydali.fn._crop import DEPTHS, crop_window
 from raydali.fn._operator import NO_VOLUMES, node, operator
+from raydali.fn._windows import as_type
 
-__all__ = ["random_resized_crop", "resize"]
+__all__ = ["peek_image_shape", "random_resized_crop", "resize", "resize_crop_mirror"]
 
 Filter: TypeAlias = types.DALIInterpType | DataNode
 
 _HINTS = ("minibatch_size", "temp_buffer_hint")
-_REFUSED = {
-    "image_type": "DALI has dropped it, as it has no effect. Remove it",
-    "resize_z": NO_VOLUMES,
-    "save_attrs": "it serves DALI's own tests",
-}
+_REFUSED = {"resize_z": NO_VOLUMES, "save_attrs": "it serves DALI's own tests"}
 _MODES = ("default", "stretch", "not_larger", "not_smaller")
 
 
-@operator("resize", hints=_HINTS, refused=_REFUSED)
+@operator("resize", hints=_HINTS, refused=_REFUSED, deprecated={"image_type": None})
 def resize(
     images: DataNode,
     /,
@@ -88,7 +87,7 @@ def resize(
         size, mode = per_sample("resize_longer", resize_longer), "not_larger"
     return node(
         "resize",
-        _as_type(images, dtype),
+        as_type(images, dtype),
         size=optional_pair("size", size),
         height=per_sample("resize_y", 0 if resize_y is None else resize_y),
         width=per_sample("resize_x", 0 if resize_x is None else resize_x),
@@ -99,6 +98,77 @@ def resize(
         roi_end=optional_pair("roi_end", roi_end),
         roi_relative=switch("roi_relative", roi_relative),
         **_filters(interp_type, min_filter, mag_filter, antialias),
+    )
+
+
+@operator("resize_crop_mirror", hints=_HINTS, refused=_REFUSED | DEPTHS)
+def resize_crop_mirror(
+    images: DataNode,
+    /,
+    *,
+    size: PerSample | None = None,
+    resize_x: PerSample | None = None,
+    resize_y: PerSample | None = None,
+    resize_shorter: PerSample | None = None,
+    resize_longer: PerSample | None = None,
+    mode: str | None = None,
+    max_size: Numbers = 0,
+    subpixel_scale: bool = True,
+    roi_start: PerSample | None = None,
+    roi_end: PerSample | None = None,
+    roi_relative: bool = False,
+    interp_type: Filter = types.INTERP_LINEAR,
+    min_filter: Filter | None = None,
+    mag_filter: Filter | None = None,
+    antialias: bool = True,
+    dtype: types.DALIDataType | None = None,
+    crop: PerSample | None = None,
+    crop_h: PerSample | None = None,
+    crop_w: PerSample | None = None,
+    crop_pos_x: PerSample = 0.5,
+    crop_pos_y: PerSample = 0.5,
+    rounding: str = "round",
+    mirror: PerSample = 0,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """`fn.resize`, then `fn.crop`, then a flip. A crop that sticks out repeats the edges.
+
+    Args:
+        mirror: Per sample, 1 to flip left to right, 2 to flip upside down, or 3 for both.
+    """
+    resizing = {key: value for key, value in locals().items() if key in arguments_of(resize)}
+    window = crop_window(crop, crop_h, crop_w, crop_pos_x, crop_pos_y, rounding, "edge")
+    cropped = node("crop", inspect.unwrap(resize)(images, **resizing), **window)
+    return node("mirror", cropped, bits=per_sample("mirror", mirror))
+
+
+@operator("peek_image_shape")
+def peek_image_shape(
+    files: DataNode,
+    /,
+    *,
+    image_type: types.DALIImageType = types.RGB,
+    adjust_orientation: bool = True,
+    dtype: types.DALIDataType = types.INT64,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """The height, width and channels of each encoded image, read from its header.
+
+    Args:
+        image_type: The colour space that it would be decoded to.
+        adjust_orientation: Give the size when turned upright, as its EXIF data says.
+        dtype: The type of the result.
+    """
+    return node(
+        "peek_image_shape",
+        files,
+        colors=one_of("image_type", image_type, types.DALIImageType).name,
+        adjust_orientation=switch("adjust_orientation", adjust_orientation),
+        dtype=numpy_type(dtype),
     )
 
 
@@ -130,15 +200,11 @@ def random_resized_crop(
         raise PipelineError(f"size must be whole numbers of 1 or more, not {size}.")
     return node(
         "random_resized_crop",
-        _as_type(images, dtype),
+        as_type(images, dtype),
         size=sides,
         **random_window(random_area, random_aspect_ratio, num_attempts, seed),
         **_filters(interp_type, min_filter, mag_filter, antialias),
     )
-
-
-def _as_type(images: DataNode, dtype: object) -> DataNode:
-    return images if dtype is None else node("cast", images, dtype=numpy_type(dtype))
 
 
 def _filters(both: object, shrinking: object, growing: object, antialias: object) -> dict[str, Any]:

@@ -5,10 +5,12 @@ from typing import Any
 from raydali import types
 from raydali._checks import one_of
 from raydali._graph.node import DataNode
-from raydali.fn._arguments import Numbers, numpy_type, random_window, switch
+from raydali.fn._arguments import Numbers, PerSample, numpy_type, random_window, switch
+from raydali.fn._crop import DEPTHS, crop_window
 from raydali.fn._operator import node, operator
+from raydali.fn._windows import Axes, slice_window
 
-__all__ = ["image", "image_random_crop"]
+__all__ = ["image", "image_crop", "image_random_crop", "image_slice"]
 
 _HINTS = (
     "affine",
@@ -86,6 +88,70 @@ def image_random_crop(
     images = _decode(files, output_type, dtype, adjust_orientation, use_fast_idct)
     window = random_window(random_area, random_aspect_ratio, num_attempts, seed)
     return node("random_crop", images, **window)
+
+
+@operator("decoders.image_crop", hints=_HINTS, refused=DEPTHS)
+def image_crop(
+    files: DataNode,
+    /,
+    *,
+    crop: PerSample | None = None,
+    crop_h: PerSample | None = None,
+    crop_w: PerSample | None = None,
+    crop_pos_x: PerSample = 0.5,
+    crop_pos_y: PerSample = 0.5,
+    rounding: str = "round",
+    output_type: types.DALIImageType = types.RGB,
+    dtype: types.DALIDataType = types.UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Decodes a window of each image. See `fn.crop` for the window, and `image` for the rest."""
+    images = _decode(files, output_type, dtype, adjust_orientation, use_fast_idct)
+    return node(
+        "crop", images, **crop_window(crop, crop_h, crop_w, crop_pos_x, crop_pos_y, rounding)
+    )
+
+
+@operator("decoders.image_slice", hints=_HINTS)
+def image_slice(
+    files: DataNode,
+    anchor: PerSample | None = None,
+    extent: PerSample | None = None,
+    /,
+    *,
+    start: PerSample | None = None,
+    rel_start: PerSample | None = None,
+    end: PerSample | None = None,
+    rel_end: PerSample | None = None,
+    shape: PerSample | None = None,
+    rel_shape: PerSample | None = None,
+    axes: Axes | DataNode | None = None,
+    axis_names: str | None = None,
+    normalized_anchor: bool = True,
+    normalized_shape: bool = True,
+    output_type: types.DALIImageType = types.RGB,
+    dtype: types.DALIDataType = types.UINT8,
+    adjust_orientation: bool = True,
+    use_fast_idct: bool = False,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Decodes a slice of each image. See `fn.slice` for the slice, and `image` for the rest."""
+    images = _decode(files, output_type, dtype, adjust_orientation, use_fast_idct)
+    window = slice_window(
+        (anchor, extent),
+        (normalized_anchor, normalized_shape),
+        {"start": start, "rel_start": rel_start},
+        {"end": end, "rel_end": rel_end, "shape": shape, "rel_shape": rel_shape},
+        axes,
+        axis_names,
+    )
+    return node("slice", images, **window, policy="error", fill_values=(0.0,))
 
 
 def _decode(

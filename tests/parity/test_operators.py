@@ -10,6 +10,7 @@ from support import encode, picture, write_files
 
 import raydali
 from raydali.errors import PipelineError
+from raydali.fn._operator import OPERATORS
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 
@@ -224,17 +225,14 @@ def test_a_folder_is_listed_and_labelled_alike(dali, dataset):
     assert listing(raydali) == listing(dali)
 
 
-def operators(module=raydali.fn, prefix=""):
-    for name in module.__all__:
-        member = getattr(module, name)
-        yield from operators(member, f"{name}.") if inspect.ismodule(member) else [prefix + name]
-
-
-@pytest.mark.parametrize("name", list(operators()))
+@pytest.mark.parametrize("name", sorted(OPERATORS))
 def test_every_argument_of_dalis_is_known(dali, name):
-    ours, theirs = (operator.attrgetter(name)(library.fn) for library in (raydali, dali))
-    arguments = dali.backend.GetSchema(theirs._schema_name).GetArgumentNames()
-    assert len(arguments) > 2
+    try:
+        schema = operator.attrgetter(f"{name}._schema_name")(dali.fn)
+    except AttributeError:
+        pytest.skip("DALI has no such operator, or no schema for it")
+    ours, arguments = OPERATORS[name], dali.backend.GetSchema(schema).GetArgumentNames()
+    assert "preserve" in arguments
     with pytest.raises(PipelineError) as caught:
         ours(**dict.fromkeys(arguments), last_of_all=1)
     assert "has no argument 'last_of_all'" in str(caught.value)

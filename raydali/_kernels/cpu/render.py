@@ -20,17 +20,13 @@ if TYPE_CHECKING:
 def render(view: View, cpu: Cpu) -> Samples:
     tone, source_type = view.tone, view.sources[0].dtype
     dtype = tone.dtype if tone else source_type
-    channels = view.channels.tolist()
-    padding = tone.padding if tone else None
-    padded = channels if padding is None else [1 << (c - 1).bit_length() for c in channels]
-    order = ["HWC".index(axis) for axis in view.layout]
-    shapes = np.column_stack([view.size, padded])[:, order].tolist()
-    result = Samples(cpu.buffers.batch([tuple(shape) for shape in shapes], dtype), view.layout)
+    channels, shapes = view.channels.tolist(), list(map(tuple, view.shapes.tolist()))
+    result = Samples(cpu.buffers.batch(shapes, dtype), view.layout)
 
     targets = [as_hwc(image, view.layout) for image in result]
-    if padded != channels:
+    if tone and tone.padding is not None:
         for target, used in zip(targets, channels, strict=True):
-            target[..., used:] = saturate(np.array(padding), dtype)
+            target[..., used:] = saturate(np.array(tone.padding), dtype)
         targets = [target[..., :used] for target, used in zip(targets, channels, strict=True)]
 
     if source_type != np.uint8 or max(channels) > _native.MAX_CHANNELS:

@@ -1,0 +1,81 @@
+"""`fn.normalize`: removing the mean and the spread, whether they are given or measured."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from raydali._graph.samples import Array, Samples
+from raydali._kernels.batchwise import axes_named, axis_of
+from raydali._kernels.registry import Context, kernel, require
+
+
+@kernel("standardize")
+@kernel("standardize_batch", whole_batch=True)
+def standardize(
+    context: Context,
+    data: Samples,
+    *,
+    mean: Samples | None,
+    stddev: Samples | None,
+    axes: tuple[int, ...] | str | None,
+    batch: bool,
+    ddof: int,
+    epsilon: float,
+    scale: float,
+    shift: float,
+    dtype: str,
+) -> Samples:
+    ndim, shapes = data[0].ndim, np.array([sample.shape for sample in data])
+    shaped = [given for given in (mean, stddev) if given is not None and given[0].ndim]
+    for given in shaped:
+        _require_broadcast(given, shapes)
+    if axes is None:  # those along which all that is given has a single value
+        reduced = tuple(a for a in range(ndim) if all(given[0].shape[a] == 1 for given in shaped))
+    else:
+        numbers = axes_named(axes, data.layout) if isinstance(axes, str) else axes
+        reduced = tuple({axis_of(axis, ndim) for axis in numbers})
+    if batch:
+        kept = np.delete(shapes, reduced, axis=1)
+        require(kept == kept[0], "with batch=True, the axes that are kept must agree in extent")
+    counts = [math.prod(sample.shape[axis] for axis in reduced) for sample in data]
+
+    def averages(values: Callable[[int], Array], lost: int) -> Sequence[Array]:
+        """Of `values(sample)` over the reduced axes, with `lost` degrees of freedom."""
+        sums = context.cpu.each(
+            lambda i: values(i).sum(reduced, np.float64, keepdims=True), range(len(data))
+        )
+        pairs = [(sum(sums), sum(counts))] * len(data) if batch else zip(sums, counts, strict=True)
+        return [np.asarray(total / (n - lost) if n > lost else 0 * total) for total, n in pairs]
+
+    centres = averages(lambda i: data[i], 0) if mean is None else mean
+    working = np.result_type(data[0], np.float32)
+
+    def centred(sample: int) -> Array:
+        return np.asarray(data[sample].astype(working) - centres[sample].astype(working))
+
+    if stddev is None:
+        variances = averages(lambda i: centred(i) ** 2, ddof)
+    else:
+        variances = [spread.astype(np.float64) ** 2 for spread in stddev]
+
+    def result(sample: int) -> Array:
+        spread = np.sqrt(variances[sample] + epsilon)
+        factor = scale / np.where(spread > 0, spread, np.inf)  # what does not vary becomes `shift`
+        return np.asarray(centred(sample) * np.asarray(factor, working) + shift)
+
+    room = context.cpu.buffers.batch([sample.shape for sample in data], dtype)
+    return context.cpu.filled(Samples(room, data.layout), result)
+
+
+def _require_broadcast(given: Samples, shapes: Array) -> None:
+    def fits(own: tuple[int, ...], shape: Array) -> bool:
+        return len(own) == len(shape) and all(a in (1, b) for a, b in zip(own, shape, strict=True))
+
+    require(
+        np.array([fits(values.shape, shape) for values, shape in zip(given, shapes, strict=True)]),
+        lambda i: (
+            f"a mean or stddev of shape {list(given[i].shape)} does not fit the input's, "
+            f"{shapes[i].tolist()}. Give it as many axes, each of the same extent or of 1"
+        ),
+    )

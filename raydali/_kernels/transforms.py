@@ -1,0 +1,133 @@
+"""Affine matrices as data. One for D dimensions is D x (D + 1): a linear part, and an offset."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from raydali._graph.samples import Array, SampleError, Samples
+from raydali._kernels.registry import Argument, Context, kernel, require
+
+
+@kernel("combine_transforms")
+def combine(context: Context, *transforms: Samples, reverse: bool) -> Samples:
+    matrices = [_read(context, transform) for transform in transforms]
+    return _chained(matrices[::-1] if reverse else matrices)
+
+
+@kernel("translation")
+def translation(context: Context, *given: Samples, offset: Argument, reverse: bool) -> Samples:
+    offsets = context.rows("offset", offset, dtype=np.float64)
+    return _joined(context, given, reverse, _diagonal(np.ones_like(offsets)), offsets)
+
+
+@kernel("scale")
+def scale(
+    context: Context,
+    *given: Samples,
+    factors: Argument,
+    ndim: int | None,
+    center: Argument,
+    reverse: bool,
+) -> Samples:
+    linear = _diagonal(context.rows("scale", factors, ndim or _ndim(context, given), np.float64))
+    return _joined(context, given, reverse, linear, _about(context, linear, center))
+
+
+@kernel("shear")
+def shear(
+    context: Context,
+    *given: Samples,
+    factors: Argument,
+    in_degrees: bool,
+    center: Argument,
+    reverse: bool,
+) -> Samples:
+    name = "angles" if in_degrees else "shear"
+    numbers = context.rows(name, factors, dtype=np.float64)
+    if not (ndim := {2: 2, 6: 3}.get(numbers.shape[1])):
+        raise SampleError(0, f"{name} has {numbers.shape[1]} values, and needs 2 or 6")
+    if in_degrees:
+        require(abs(numbers) <= 90, "angles must be -90 to 90")
+        numbers = np.tan(np.radians(numbers))
+    linear = np.ones((len(context), ndim, ndim))
+    linear[:, ~np.eye(ndim, dtype=bool)] = numbers
+    return _joined(context, given, reverse, linear, _about(context, linear, center))
+
+
+@kernel("rotation")
+def rotation(
+    context: Context,
+    *given: Samples,
+    angle: Argument,
+    axis: Argument | None,
+    center: Argument,
+    reverse: bool,
+) -> Samples:
+    radians = np.radians(context.rows("angle", angle, 1, np.float64))[:, None]
+    axes = context.rows("axis", (0, 0, 1) if axis is None else axis, 3, np.float64)
+    require(axes.any(axis=1), "axis must not be all zeros")
+    cross = np.cross(np.eye(3), (axes / np.linalg.norm(axes, axis=1, keepdims=True))[:, None])
+    linear = (
+        np.eye(3) + np.sin(radians) * cross + (1 - np.cos(radians)) * cross @ cross
+    )  # Rodrigues
+    if axis is None:
+        linear = linear[:, :2, :2]
+    return _joined(context, given, reverse, linear, _about(context, linear, center))
+
+
+@kernel("crop_transform")
+def crop(
+    context: Context, *given: Samples, absolute: bool, reverse: bool, **corners: Argument
+) -> Samples:
+    ndim = _ndim(context, given) or max(context.rows(*c).shape[1] for c in corners.items())
+    old, new = (
+        np.stack([context.rows(name, corners[name], ndim, np.float64) for name in names])
+        for names in (("from_start", "from_end"), ("to_start", "to_end"))
+    )
+    if absolute:
+        old, new = np.sort(old, axis=0), np.sort(new, axis=0)
+    require(old[0] != old[1], "from_start and from_end must differ on every axis")
+    factors = (new[1] - new[0]) / (old[1] - old[0])
+    return _joined(context, given, reverse, _diagonal(factors), new[0] - factors * old[0])
+
+
+def _read(context: Context, transform: Samples) -> Array:
+    shape = transform[0].shape
+    if len(shape) != 2 or shape[1] != shape[0] + 1:
+        raise SampleError(0, f"its input has shape {shape}, and a transform is D x (D + 1)")
+    return context.rows("a transform", transform, dtype=np.float64).reshape(-1, *shape)
+
+
+def _ndim(context: Context, given: Sequence[Samples]) -> int | None:
+    return _read(context, given[0]).shape[1] if given else None
+
+
+def _diagonal(factors: Array) -> Array:
+    matrices: Array = factors[:, None] * np.eye(factors.shape[1])
+    return matrices
+
+
+def _about(context: Context, linear: Array, center: Argument) -> Array:
+    """The offsets that keep `center` in place."""
+    points = context.rows("center", center, linear.shape[1], np.float64)
+    offsets: Array = points - (linear @ points[..., None])[..., 0]
+    return offsets
+
+
+def _joined(
+    context: Context, given: Sequence[Samples], reverse: bool, linear: Array, offsets: Array
+) -> Samples:
+    """The new transform after the given one, if there is one, or with `reverse` before it."""
+    matrices = [*(_read(context, g) for g in given), np.dstack([linear, offsets])]
+    return _chained(matrices[::-1] if reverse else matrices)
+
+
+def _chained(matrices: Sequence[Array]) -> Samples:
+    total, *others = matrices
+    for matrix in others:
+        if matrix.shape != total.shape:
+            cause = f"a {total.shape[1]}-D transform cannot be joined to a {matrix.shape[1]}-D one"
+            raise SampleError(0, cause)
+        total = matrix[..., :-1] @ total
+        total[..., -1] += matrix[..., -1]
+    return Samples(total.astype(np.float32), "**")

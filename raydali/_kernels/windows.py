@@ -1,0 +1,253 @@
+"""Boxes in tensors of any number of axes: slicing, padding, pasting and erasing."""
+
+import numpy as np
+
+from raydali._graph.samples import Array, SampleError, Samples
+from raydali._kernels.batchwise import axes_named, repeated, samplewise
+from raydali._kernels.registry import Argument, Context, kernel, require
+from raydali._kernels.saturate import round_half_away, saturate
+from raydali._kernels.view import MAX_PIXELS, View
+
+_MOST_VALUES = 4 * MAX_PIXELS  # in a padded sample
+_FARTHEST = 1 << 40  # coordinates are clamped to this, so that no sum of them overflows
+
+
+def window(
+    context: Context, data: Samples | View, begin: Array, end: Array, policy: str, fill: Argument
+) -> Samples | View:
+    """Each sample from `begin` to `end`, which have a column for each axis.
+
+    `policy` says what lies outside a sample: "error", "trim_to_shape", or a way to pad.
+    """
+    shapes = _shapes(data)
+    if policy == "trim_to_shape":
+        begin, end = np.clip(begin, 0, shapes), np.clip(end, 0, shapes)
+    fits = (begin >= 0) & (end <= shapes)
+    require(
+        fits | (policy != "error"),
+        lambda i: (
+            f"the window from {begin[i].tolist()} to {end[i].tolist()} does not fit in the shape "
+            f"{shapes[i].tolist()}. Make it smaller, or set out_of_bounds_policy"
+        ),
+    )
+    require(
+        fits.all(axis=1) | ((end - begin).prod(axis=1, dtype=float) <= _MOST_VALUES),
+        f"a padded sample may have {_MOST_VALUES:,} values at most",
+    )
+    if isinstance(data, View):  # of which only the part that is needed is rendered
+        plane = [data.layout.index(axis) for axis in "HW"]
+        reducible = np.isin(range(shapes.shape[1]), plane) & (fits | (policy == "constant"))
+        low = np.where(reducible, np.clip(begin, 0, shapes - 1), 0)
+        high = np.where(reducible, np.clip(end, low + 1, shapes), shapes)
+        data = data.cropped(low[:, plane], (high - low)[:, plane])
+        if np.array_equal([low, high], [begin, end]):
+            return data
+        begin, end = begin - low, end - low
+
+    samples = context.on_host(data)
+    sizes = [tuple(size) for size in (end - begin).tolist()]
+    result = Samples(context.cpu.buffers.batch(sizes, samples[0].dtype), samples.layout)
+    fills = _fills(context, fill, result) if policy == "constant" else None
+    for i, (source, target) in enumerate(zip(samples, result, strict=True)):
+        if fills is None and not fits[i].all():
+            if not source.size:
+                raise SampleError(i, "it is empty, and so has nothing to pad with")
+            axes = zip(begin[i], end[i], source.shape, strict=True)
+            target[...] = source[np.ix_(*(_folded(*axis, policy) for axis in axes))]
+            continue
+        if fills is not None:
+            target[...] = fills[i]
+        target[_box(-begin[i], source.shape - begin[i])] = source[_box(begin[i], end[i])]
+    return result
+
+
+def _shapes(data: Samples | View) -> Array:
+    return data.shapes if isinstance(data, View) else np.array([s.shape for s in data], np.int64)
+
+
+def _box(begin: Array, end: Array) -> tuple[slice, ...]:
+    """An index for whatever part of the box lies in a tensor."""
+    return tuple(map(slice, np.maximum(begin, 0).tolist(), np.maximum(end, 0).tolist()))
+
+
+def _folded(begin: int, end: int, extent: int, policy: str) -> Array:
+    """The places inside an axis that stand for those from `begin` to `end`."""
+    places = np.arange(begin, end)
+    if policy == "edge":
+        return np.clip(places, 0, extent - 1)
+    if policy == "wrap":
+        return places % extent
+    twice = policy == "reflect"  # the edge appears twice, unlike in "reflect_101"
+    period = max(2 * (extent - 1 + twice), 1)
+    folded: Array = np.minimum(places % period, period - twice - places % period)
+    return folded
+
+
+def _fills(context: Context, fill: Argument, samples: Samples) -> Array:
+    """One value or one for each channel, shaped to broadcast over each sample."""
+    values = saturate(context.rows("the fill", fill, dtype=np.float64), samples[0].dtype)
+    if (count := values.shape[1]) == 1:
+        return values[:, 0]
+    (axis,) = axes_named("C", samples.layout)
+    channels = _shapes(samples)[:, axis]
+    require(channels == count, lambda i: f"the fill has {count} values for {channels[i]} channels")
+    return values.reshape(len(values), count, *[1] * (samples[0].ndim - 1 - axis))
+
+
+def _axes(context: Context, axes: Argument | str, layout: str, ndim: int) -> Array:
+    """For each sample, the axes that are given by name or by number."""
+    given = tuple(axes_named(axes, layout)) if isinstance(axes, str) else axes
+    table = context.rows("axes", given, dtype=np.int64)
+    require((table >= -ndim) & (table < ndim), f"axes must lie among the input's {ndim}")
+    table = table % max(ndim, 1)
+    require(np.diff(np.sort(table)) != 0, "an axis is given twice")
+    return table
+
+
+def _placed(whole: Array, axes: Array, values: Array) -> Array:
+    """A copy of `whole`, with `values` in the columns `axes`."""
+    table = whole.copy()
+    np.put_along_axis(table, axes, np.clip(values, -_FARTHEST, _FARTHEST), axis=1)
+    return table
+
+
+@kernel("slice", fuses=True)
+def slice_(
+    context: Context,
+    data: Samples | View,
+    *,
+    start: tuple[str, bool],
+    stop: tuple[str, bool],
+    starts: Argument,
+    stops: Argument,
+    axes: Argument | str | None,
+    policy: str,
+    fill_values: tuple[float, ...],
+) -> Samples | View:
+    """`start` and `stop` each name the user's argument, and say whether its floats are shares."""
+    shapes = _shapes(data)
+    if axes is None:
+        axes = "WH" if data.layout else (1, 0)
+    chosen = _axes(context, axes, data.layout, shapes.shape[1])
+    extents = np.take_along_axis(shapes, chosen, axis=1)
+
+    def read(name: str, relative: bool, value: Argument) -> tuple[Array, Array | None]:
+        """The coordinates, and the shares that they were given as."""
+        numbers = context.rows(name, value, chosen.shape[1], np.float64)
+        if not relative or (isinstance(value, Samples) and value[0].dtype.kind != "f"):
+            return numbers, None
+        shares = numbers.astype(np.float32).astype(np.float64)
+        # DALI multiplies its named arguments in single precision, which decides the halves.
+        precision = np.float32 if name.startswith("rel_") else np.float64
+        return (shares * extents).astype(precision).astype(np.float64), shares
+
+    (first, first_share), (last, last_share) = read(*start, starts), read(*stop, stops)
+    if stop[0].endswith("shape"):
+        if first_share is None or last_share is None:
+            last = first + last
+        else:
+            last = (first_share + last_share) * extents
+    begin = _placed(0 * shapes, chosen, round_half_away(first))
+    end = _placed(shapes, chosen, round_half_away(last))
+    require(end >= begin, "the slice ends before it starts")
+    return window(context, data, begin, end, policy, fill_values)
+
+
+@kernel("pad")
+@kernel("pad_batch", whole_batch=True)
+def pad(
+    context: Context,
+    data: Samples,
+    *,
+    axes: Argument | str | None,
+    shape: Argument,
+    align: Argument,
+    fill_value: Argument,
+) -> Samples | View:
+    shapes = _shapes(data)
+    chosen = _axes(context, axes or tuple(range(shapes.shape[1])), data.layout, shapes.shape[1])
+    least = context.rows("shape", shape, chosen.shape[1], np.int64)
+    step = context.rows("align", align, chosen.shape[1], np.int64)
+    require(step > 0, "align must be 1 or more")
+    least = np.where(least > 0, least, shapes.max(axis=0)[chosen])
+    extents = np.maximum(np.take_along_axis(shapes, chosen, axis=1), least)
+    end = _placed(shapes, chosen, -(-extents // step) * step)
+    return window(context, data, 0 * shapes, end, "constant", fill_value)
+
+
+@kernel("paste", fuses=True)
+def paste(
+    context: Context,
+    images: Samples | View,
+    *,
+    ratio: Argument,
+    least: Argument,
+    pos_y: Argument,
+    pos_x: Argument,
+    fill_value: tuple[float, ...],
+) -> Samples | View:
+    view = View.of(images)
+    ratios = context.rows("ratio", ratio, 1)
+    require(ratios >= 1, "ratio must be 1 or more")
+    share = np.hstack([context.rows("paste_y", pos_y, 1), context.rows("paste_x", pos_x, 1)])
+    require((share >= 0) & (share <= 1), "paste_x and paste_y must be 0 to 1")
+    size = view.size.astype(np.float32)  # as DALI rounds it
+    canvas = np.floor(np.maximum(ratios * size, context.rows("min_canvas_size", least, 1)))
+    canvas = np.minimum(canvas, np.float32(_FARTHEST))
+    corner = (share * (canvas - size)).astype(np.int64)
+    return image_window(context, view, -corner, canvas.astype(np.int64), "constant", fill_value)
+
+
+def image_window(
+    context: Context, view: View, corner: Array, size: Array, policy: str, fill: Argument
+) -> Samples | View:
+    """As `window`, given the top and left, and the height and width."""
+    plane, shapes = np.array([[view.layout.index(axis) for axis in "HW"]]), view.shapes
+    begin, end = _placed(0 * shapes, plane, corner), _placed(shapes, plane, corner + size)
+    return window(context, view, begin, end, policy, fill)
+
+
+@kernel("erase")
+def erase(
+    context: Context,
+    data: Samples,
+    *,
+    anchor: Argument | None,
+    shape: Argument,
+    axes: tuple[int, ...] | str | None,
+    normalized: tuple[bool, bool],
+    centered: bool,
+    fill_value: Argument,
+) -> Samples:
+    ndim = data[0].ndim
+    if axes is None:
+        axes = data.layout.replace("C", "") or tuple(range(ndim))
+    chosen = _axes(context, axes, data.layout, ndim)[:1]
+    count = chosen.shape[1]
+
+    def erased(sample: Array, anchors: Array, sizes: Array, fill: Array) -> Array:
+        if anchor is None:
+            anchors = np.zeros_like(sizes)
+        if anchors.size != sizes.size or sizes.size % count:
+            raise ValueError(
+                f"anchor has {anchors.size} values and shape {sizes.size}, "
+                f"and both need {count} for each region"
+            )
+        whole = np.array([sample.shape])
+        begins, extents = (
+            numbers.reshape(-1, count).astype(np.float32)
+            * (whole[0, chosen].astype(np.float32) if relative else 1)
+            for numbers, relative in zip((anchors, sizes), normalized, strict=True)
+        )
+        if not np.isfinite([begins, extents]).all():
+            raise ValueError("anchor and shape must be finite")
+        begins = begins - extents / 2 if centered else begins
+        result = sample.copy()
+        for begin, end in zip(begins, begins + extents, strict=True):
+            box = _box(_placed(0 * whole, chosen, begin)[0], _placed(whole, chosen, end)[0])
+            result[box] = np.broadcast_to(fill, sample.shape)[box]
+        return result
+
+    regions = (repeated(() if value is None else value, len(data)) for value in (anchor, shape))
+    fills = _fills(context, fill_value, data)
+    return samplewise(erased, data, *regions, fills, layout=data.layout)
