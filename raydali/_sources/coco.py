@@ -76,6 +76,10 @@ class Coco:
         small = replace(settings, images=None)
         return cls(images, annotations, small, fingerprint(images.fingerprint, digest))
 
+    @property
+    def remote(self) -> bool:
+        return self.images.remote
+
     def __len__(self) -> int:
         return len(self.images)
 

@@ -1,82 +1,112 @@
-"""A dataset with one local file for each sample."""
+"""A dataset with one file for each sample."""
 
-import errno
 import hashlib
 import os
-import time
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from raydali import _native
 from raydali._graph.samples import Samples
 from raydali._order.hashing import fingerprint
 from raydali._sources import Reading
+from raydali._sources.ragged import Ragged
+from raydali._storage import Location, locate, redact
+from raydali._storage.whole_files import read_local, read_remote
 from raydali.errors import DatasetError
 
-# Failures that a network filesystem or a busy machine gets over, and the pauses before each retry.
-_PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE}
-_PAUSES_S = (0.05, 0.5, 2.0)
+ROOTED = rb"^(?:/|[A-Za-z][A-Za-z0-9+.-]*://)"  # a path that does not start from a folder
+
+_is_rooted = re.compile(ROOTED).match
 
 
 @dataclass(frozen=True)
 class Files:
-    """Labelled files. The names are packed in arrays, which the loaders on a node share."""
+    """Labelled files. The names are packed in arrays, which the loaders on a node share.
 
-    root: bytes
-    names: NDArray[np.uint8]
-    ends: NDArray[np.int64]
-    labels: NDArray[np.int32]
+    `root` is the files' common folder. Only what lies below it counts, so the dataset can move.
+    """
+
+    root: Location
+    names: Ragged
+    labels: NDArray[np.int32]  # a row for each file
     fingerprint: int
 
     @classmethod
-    def pack(cls, root: str, paths: Sequence[str], labels: Sequence[int]) -> "Files":
-        """The files at `paths`, which are absolute or start from `root`."""
-        base = os.fsencode(os.path.join(os.getcwd(), root, ""))
-        full = [path if path.startswith(b"/") else base + path for path in map(os.fsencode, paths)]
-        # Only what lies below the files' common folder counts, so that the dataset can move.
-        first, last = min(full), max(full)  # what these two share, all do
-        cut = first.rfind(b"/") + 1
-        while not last.startswith(first[:cut]):
-            cut = first.rfind(b"/", 0, cut - 1) + 1
-        names = b"".join(path[cut:] for path in full)
-        ends = np.cumsum([0, *(len(path) - cut for path in full)], dtype="<i8")
-        numbers = np.array(labels, "<i4")
-        digest = hashlib.sha256(names + ends.tobytes() + numbers.tobytes()).hexdigest()
-        return cls(
-            full[0][:cut], np.frombuffer(names, np.uint8), ends, numbers, fingerprint(digest)
-        )
+    def pack(
+        cls,
+        root: Location,
+        paths: Sequence[str],
+        labels: ArrayLike | None = None,
+        filesystem: Any = None,
+    ) -> "Files":
+        """The files at `paths`, which start from `root`, or are absolute, or are URLs."""
+        encoded = [os.fsencode(path) for path in paths]
+        if any(map(_is_rooted, encoded)):
+            base = os.fsencode(str(root / ""))
+            encoded = [path if _is_rooted(path) else base + path for path in encoded]
+        root, cut = common_folder(root, min(encoded), max(encoded), filesystem)
+        names = np.frombuffer(b"".join([path[cut:] for path in encoded]), np.uint8)
+        ends = np.cumsum([0, *(len(path) - cut for path in encoded)], dtype="<i8")
+        return cls.of(root, Ragged(names, ends), np.zeros(len(paths)) if labels is None else labels)
+
+    @classmethod
+    def of(cls, root: Location, names: Ragged, labels: ArrayLike) -> "Files":
+        rows = np.ascontiguousarray(labels, "<i4").reshape(len(names.ends) - 1, -1)
+        digest = hashlib.sha256()
+        for array in names.values, names.ends, rows:
+            digest.update(array.data)
+        return cls(root, names, rows, fingerprint(digest.hexdigest()))
+
+    @property
+    def remote(self) -> bool:
+        return not self.root.local
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def location(self, index: int) -> Location:
+        return self.root / os.fsdecode(self.names[index].tobytes())
+
     def describe(self, index: int) -> str:
-        return os.fsdecode(self._path(index))
+        return str(self.location(index))
 
     def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, Samples]:
-        paths = [self._path(index) for index in indices.tolist()]
-        return _read_all(paths, reading), Samples(self.labels[indices, None])
+        if self.remote:
+            contents = read_remote([self.location(index) for index in indices], reading.requests)
+        else:
+            root = os.fsencode(os.path.join(self.root.path, ""))
+            paths = [root + self.names[index].tobytes() for index in indices.tolist()]
+            contents = read_local(paths, reading.threads, reading.buffers)
+        return contents, Samples(self.labels[indices])
 
-    def _path(self, index: int) -> bytes:
-        return self.root + self.names[self.ends[index] : self.ends[index + 1]].tobytes()
 
+def common_folder(
+    root: Location, first: bytes, last: bytes, filesystem: Any
+) -> tuple[Location, int]:
+    """The folder of all paths that sort from `first` to `last`, and the bytes of each that name it.
 
-def _read_all(paths: list[bytes], reading: Reading) -> Samples:
-    pauses = list(_PAUSES_S)
-    while True:
-        outcomes = _native.file_sizes(reading.threads, paths)
-        if min(outcomes) >= 0:
-            contents = Samples(reading.buffers.batch([(size,) for size in outcomes], np.uint8))
-            outcomes = _native.read_files(reading.threads, paths, list(contents))
-            if min(outcomes) >= 0:
-                return contents
-        path, error = next((p, -o) for p, o in zip(paths, outcomes, strict=True) if o < 0)
-        if error not in _PASSING or not pauses:
-            raise DatasetError(
-                f"{os.fsdecode(path)} cannot be read on {os.uname().nodename}: "
-                f"{os.strerror(error)}.\n"
-                "Every listed file must be readable at that path wherever the pipeline runs."
-            )
-        time.sleep(pauses.pop(0))
+    Either all of them start from `root`, or none does.
+    """
+    shared = os.path.commonprefix([first, last])  # noqa: RUF071  (cut at a slash below)
+    folder = shared[: shared.rfind(b"/") + 1]
+    if not _is_rooted(first):
+        return root / os.fsdecode(folder), len(folder)
+    ends = [os.fsdecode(path) for path in (first, last)]
+    if not _is_rooted(folder) or folder.endswith(b"://"):
+        raise DatasetError(
+            f"{redact(ends[0])} and {redact(ends[1])} are not in one bucket or on one filesystem."
+            "\nGive each its own reader, and join them with fn.readers.mix."
+        )
+    if not folder.startswith(b"/") and "?" in ends[0]:
+        raise DatasetError(
+            f"The URL of {redact(ends[0])} has options after a '?'.\n"
+            "Put them on file_root, or pass filesystem=, and list the paths below it."
+        )
+    text, bucket = os.fsdecode(folder), root.prefix + root.path.partition("/")[0]
+    if root.prefix and text.startswith(f"{bucket}/"):  # keeps the options of the root's URL
+        return replace(root, path=text.removeprefix(root.prefix)), len(folder)
+    return locate(text, filesystem), len(folder)

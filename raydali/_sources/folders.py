@@ -1,12 +1,12 @@
 """Finding the files, and their labels, in a folder of classes."""
 
 import fnmatch
-import os
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from raydali._sources.files import Files
+from raydali._storage import Location, concurrently
 from raydali.errors import DatasetError
 
 _IMAGES = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp"
@@ -14,19 +14,14 @@ DEFAULT_FILTERS = tuple(f"*.{extension}" for extension in f"{_IMAGES} flac ogg w
 
 
 def list_folder(
-    root: str, file_filters: Sequence[str], dir_filters: Sequence[str], case_sensitive: bool
+    root: Location, file_filters: Sequence[str], dir_filters: Sequence[str], case_sensitive: bool
 ) -> Files:
     """The files in `root`'s subfolders, labelled by sorted folder; or else its own, labelled 0."""
     is_sample = _matcher(file_filters, case_sensitive)
-    is_class = _matcher(dir_filters, case_sensitive)
-    folders, files = _entries(root)
+    folders, files = root.entries()
     loose = list(filter(is_sample, files))
-    paths: list[str] = []
-    labels: list[int] = []
-    for label, folder in enumerate(filter(is_class, folders)):
-        names = list(filter(is_sample, _entries(os.path.join(root, folder))[1]))
-        paths += [f"{folder}/{name}" for name in names]
-        labels += [label] * len(names)
+    classes = _paths_in(root, filter(_matcher(dir_filters, case_sensitive), folders), is_sample)
+    paths = [path for part in classes for path in part]
 
     if paths and loose:
         warnings.warn(
@@ -35,9 +30,9 @@ def list_folder(
             stacklevel=2,
         )
     if paths:
-        return Files.pack(root, paths, labels)
+        return Files.pack(root, paths, [n for n, part in enumerate(classes) for _ in part])
     if loose:
-        return Files.pack(root, loose, [0] * len(loose))
+        return Files.pack(root, loose)
     wanted = (
         "images" if file_filters == DEFAULT_FILTERS else f"files like {', '.join(file_filters)}"
     )
@@ -48,23 +43,28 @@ def list_folder(
     )
 
 
+def list_unlabelled(root: Location, file_filters: Sequence[str]) -> Files:
+    """The files in `root` itself, and then those in its subfolders."""
+    is_sample = _matcher(file_filters, case_sensitive=False)
+    folders, files = root.entries()
+    below = (path for part in _paths_in(root, folders, is_sample) for path in part)
+    if paths := [*filter(is_sample, files), *below]:
+        return Files.pack(root, paths)
+    raise DatasetError(
+        f"The folder {root} has no files like {', '.join(file_filters)}, in itself or in its "
+        "direct subfolders.\nCheck the path, and file_filter."
+    )
+
+
+def _paths_in(
+    root: Location, folders: Iterable[str], is_sample: Callable[[str], object]
+) -> list[list[str]]:
+    def paths(folder: str) -> list[str]:
+        return [f"{folder}/{name}" for name in (root / folder).entries()[1] if is_sample(name)]
+
+    return concurrently(paths, list(folders), "Listing folders")
+
+
 def _matcher(patterns: Sequence[str], case_sensitive: bool) -> Callable[[str], object]:
     expression = "|".join(fnmatch.translate(pattern) for pattern in patterns)
     return re.compile(expression, 0 if case_sensitive else re.IGNORECASE).match
-
-
-def _entries(folder: str) -> tuple[list[str], list[str]]:
-    """The names of the subfolders and the files, in byte order, without hidden ones."""
-    folders: list[str] = []
-    files: list[str] = []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.name.startswith(".") and entry.name != "__MACOSX":
-                    (folders if entry.is_dir() else files).append(entry.name)
-    except OSError as error:
-        raise DatasetError(
-            f"The folder {os.path.abspath(folder)} cannot be listed: {error.strerror}.\n"
-            "Check the path, and that it is mounted and readable."
-        ) from None
-    return sorted(folders, key=os.fsencode), sorted(files, key=os.fsencode)

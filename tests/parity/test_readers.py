@@ -75,3 +75,48 @@ def test_coco_on_real_annotations(dali, real_data):
     root = real_data / "coco"
     places = {"file_root": str(root / "images"), "annotations_file": str(root / "instances.json")}
     assert_same(dali, 64, "coco", **places, ltrb=True, ratio=True, polygon_masks=True)
+
+
+@pytest.fixture(scope="module")
+def volumes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("volumes")
+    (root / "more").mkdir()
+    random = np.random.default_rng(0)
+    np.save(root / "z.npy", random.integers(-99, 99, (10, 6, 7), np.int16))
+    np.save(root / "more/a.npy", np.asfortranarray(random.integers(-99, 99, (5, 10, 9), np.int16)))
+    return str(root)
+
+
+@pytest.mark.parametrize(
+    "region",
+    [
+        {},
+        {"roi_start": [1, 2, 0], "roi_end": [4, 3, 7]},
+        {"rel_roi_start": [0.25, 0.14], "rel_roi_shape": [0.25, 0.14], "roi_axes": [1, 0]},
+        {"roi_start": [1], "rel_roi_end": [0.75], "roi_axes": [-2]},
+        {"rel_roi_start": [0.26], "roi_shape": [3], "roi_axes": [0]},
+        {"roi_start": [7, -1, 2], "roi_end": [12, 8, 4], "out_of_bounds_policy": "trim_to_shape"},
+        {
+            "rel_roi_start": [-0.25, 0, 0],
+            "roi_end": [3, 8, 8],
+            "out_of_bounds_policy": "pad",
+            "fill_value": 2.6,
+        },
+    ],
+    ids=" ".join,
+)
+def test_numpy(dali, volumes, region):
+    assert_same(dali, 2, "numpy", file_root=volumes, **region)
+
+
+def test_numpy_with_a_region_for_each_sample(dali, volumes, tmp_path):
+    for number, start in enumerate([[0, 1, 2], [3, 0, 1]]):
+        np.save(tmp_path / f"{number}.npy", np.array(start, np.int32))
+
+    def regions(library):
+        with library.Pipeline(2, 1, device_id=None) as pipe:
+            starts = library.fn.readers.numpy(file_root=str(tmp_path))
+            pipe.set_outputs(library.fn.readers.numpy(file_root=volumes, roi_start=starts))
+        return [np.array(sample).tolist() for sample in pipe.run()[0]]
+
+    assert regions(raydali) == regions(dali)

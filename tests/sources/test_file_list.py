@@ -1,16 +1,28 @@
 import contextlib
 import csv
 import io
+import os
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raydali._sources.file_list import parse
+from raydali._sources import file_list
 from raydali.errors import DatasetError
 
+
+def parsed(data, **options):
+    data = data.encode() if isinstance(data, str) else data
+    paths, labels = file_list.parse(data, "list.txt", **options)
+    rows = zip(paths.to_pylist(), labels.tolist(), strict=True)
+    return [(os.fsdecode(path), *row) for path, row in rows]
+
+
 paths = st.from_regex(r"[a-zé猫0-9][a-zé猫0-9 ,;'\"/_-]{0,12}\.jpg", fullmatch=True)
-entries = st.lists(st.tuples(paths, st.integers(-5, 2**31 - 1)), min_size=1, max_size=5)
+entries = st.integers(1, 3).flatmap(
+    lambda n: st.lists(st.tuples(paths, *[st.integers(-5, 2**31 - 1)] * n), min_size=1, max_size=5)
+)
 
 
 @given(
@@ -20,39 +32,93 @@ entries = st.lists(st.tuples(paths, st.integers(-5, 2**31 - 1)), min_size=1, max
     newline=st.sampled_from(["\n", "\r\n", "\r", "\n\n", " \r\n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     header=st.sampled_from([[], [("path", "label")], [("File name", "CLASS")]]),
+    piece_bytes=st.sampled_from([1, 30, 1000]),
 )
 def test_a_list_reads_the_same_however_it_was_saved(
-    entries, separator, quoting, newline, encoding, header
+    entries, separator, quoting, newline, encoding, header, piece_bytes
 ):
     text = io.StringIO(newline="")
     csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(
         header + entries
     )
-    data = text.getvalue().replace("\n", newline).encode(encoding)
-    assert list(zip(*parse(data, "list"), strict=True)) == entries
+    with mock.patch.object(file_list, "_PIECE_BYTES", piece_bytes):
+        assert parsed(text.getvalue().replace("\n", newline).encode(encoding)) == entries
 
 
-def test_a_path_may_hold_spaces_and_end_in_a_number():
-    assert parse(b"my photos/day 1 7\n  b.jpg   8", "list") == (
-        ["my photos/day 1", "b.jpg"],
-        [7, 8],
-    )
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("my photos/day 1 7\n  b.jpg   8", [("my photos/day 1", 7), ("b.jpg", 8)]),
+        ("a.jpg 0\nb.jpg\t+1.0", [("a.jpg", 0), ("b.jpg", 1)]),
+        ("a,b.jpg,3,,\n,,\n'c d.jpg' , 4", [("a,b.jpg", 3), ("c d.jpg", 4)]),
+        ("a b.jpg;1 0 1\nc.jpg;0  0 1", [("a b.jpg", 1, 0, 1), ("c.jpg", 0, 0, 1)]),
+        ("a b.jpg 1 0\nc.jpg  0  1", [("a b.jpg", 1, 0), ("c.jpg", 0, 1)]),
+        ("x1;1 0\nx2;0 1", [("x1", 1, 0), ("x2", 0, 1)]),
+        ("a.jpg dog\nb.jpg cat", [("a.jpg", 1), ("b.jpg", 0)]),
+        ('a.jpg,"tench, a fish"\nb.jpg,sea lion', [("a.jpg", 1), ("b.jpg", 0)]),
+        ("id,breed\nx1,pug\nx2,collie", [("x1", 1), ("x2", 0)]),
+        ("x1,pug\nx2,collie", [("x1", 1), ("x2", 0)]),
+        (",path,label\n0,a.jpg,5\n1,b.jpg,6", [("a.jpg", 5), ("b.jpg", 6)]),
+        ("path,0,1\na.jpg,5,6", [("a.jpg", 5, 6)]),
+        ("label\tfile\n5\ta.jpg", [("a.jpg", 5)]),
+        ("sep=;\nOur photos\n\nfile;label\na.jpg;5", [("a.jpg", 5)]),
+        ("cat\\1.jpg,0", [("cat/1.jpg", 0)]),
+        (b"caf\xe9.jpg 1", [(os.fsdecode(b"caf\xe9.jpg"), 1)]),
+    ],
+)
+def test_layouts(text, expected):
+    assert parsed(text) == expected
 
 
-@pytest.mark.parametrize("line", ["b.jpg", "b.jpg cat", "b.jpg 1.5", "b.jpg 99999999999", "7"])
-def test_a_bad_line_is_named_by_its_number(line):
-    with pytest.raises(DatasetError, match=r"list\.txt, line 3, is not a path and a whole-number"):
-        parse(f"a.jpg 0\n\n{line}\n".encode(), "list.txt")
+def test_columns_choose_the_path_and_the_labels():
+    text = 'Kind,mask,Image,age,note\ncat,m.png,a.jpg,3,\nant,n.png,b.jpg,4,"so, so"\n'
+    assert parsed(text, columns=["image", "age", "kind"]) == [("a.jpg", 3, 1), ("b.jpg", 4, 0)]
+    with pytest.raises(DatasetError, match=r"no header with .*'label'.*Kind,mask"):
+        parsed(text, columns=["image", "label"])
+
+
+def test_classes_number_the_names():
+    assert parsed("a.jpg,7\nb.jpg,B", classes=["A", "B", "7"]) == [("a.jpg", 2), ("b.jpg", 1)]
+    with pytest.raises(DatasetError, match="line 2, has a label that is not in classes"):
+        parsed("a.jpg,A\nb.jpg,C", classes=["A", "B"])
+
+
+@pytest.mark.parametrize(
+    ("first", "line", "cause"),
+    [
+        ("a.jpg 0", "b.jpg", "is not a path and a label"),
+        ("a.jpg 0", "7", "is not a path and a label"),
+        ("a.jpg 0", "b.jpg cat", "is not a path and a whole-number label"),
+        ("a.jpg 0", "b.jpg 1.5", "is not a path and a whole-number label"),
+        ("a.jpg 0", "b.jpg 2147483648", "is not a path and a whole-number label"),
+        ("a.jpg 0", "b.jpg 1 2", "has more fields than the first"),
+        ("a.jpg 0", "b\0.jpg 1", "has a zero byte"),
+        ("a.jpg 0", "b" * 70_000 + " 1", "is longer than 65,536 bytes"),
+        ("a.jpg cat", "b.jpg sea lion", "has more fields than the first"),
+        ("a.jpg,cat", "b.jpg,3", "has a number among class names"),
+        ("a.jpg,1,2", "b.jpg,1", "lacks a field"),
+        ("a.jpg,1,2", "b.jpg,,2", "has an empty field"),
+        ("a.jpg;1 0", "b.jpg;1 0 1", "has 3 labels, and the first has 2"),
+    ],
+    ids=lambda text: text[:20],
+)
+@pytest.mark.parametrize("piece_bytes", [1, 1000])
+def test_a_bad_line_is_named_by_its_number(first, line, cause, piece_bytes):
+    with (
+        mock.patch.object(file_list, "_PIECE_BYTES", piece_bytes),
+        pytest.raises(DatasetError, match=rf"list\.txt, line 3, {cause}"),
+    ):
+        parsed(f"{first}\n\n{line}\n")
 
 
 def test_a_first_line_without_a_label_is_not_taken_for_a_header():
     with pytest.raises(DatasetError, match="line 1"):
-        parse(b"a.jpg\nb.jpg 1\n", "list.txt")
+        parsed("a.jpg\nb.jpg 1\n")
 
 
-@given(st.binary(max_size=60) | st.text('a.1 ,"\n\0').map(str.encode))
+@given(st.binary(max_size=60) | st.text("a.1 ,;\t'\"\n\v\0").map(str.encode))
 def test_any_bytes_give_usable_entries_or_a_dataset_error(data):
     with contextlib.suppress(DatasetError):
-        names, labels = parse(data, "list.txt")
-        assert len(names) == len(labels) > 0
-        assert all(name and "\0" not in name for name in names)
+        rows = parsed(data)
+        assert rows
+        assert all(name and "\0" not in name and labels for name, *labels in rows)

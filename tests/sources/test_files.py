@@ -5,11 +5,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from pyarrow import fs
 
 from raydali import Pipeline, _native, fn
 from raydali._sources import Reading
 from raydali._sources.files import Files
-from raydali.errors import DatasetError
+from raydali._storage import locate
+from raydali.errors import DatasetError, PipelineError
 
 
 def listed(**reader):
@@ -90,7 +92,7 @@ def test_a_root_may_climb_out_of_a_link(tmp_path):
 
 def test_a_missing_or_empty_folder_names_the_cause_and_the_remedy(tmp_path):
     with pytest.raises(
-        DatasetError, match=r"(?s)nowhere cannot be listed: No such.*Check the path"
+        DatasetError, match=r"(?s)nowhere cannot be listed on .*: No such.*Check the path"
     ):
         listed(file_root=tmp_path / "nowhere")
     with pytest.raises(DatasetError, match=r"(?s)has no images.*one subfolder per class"):
@@ -104,13 +106,59 @@ def test_what_is_not_a_readable_file_is_named(tmp_path):
             listed(files=[tmp_path / name])
 
 
-@pytest.mark.parametrize(("failures", "succeeds"), [(3, True), (4, False)])
+@pytest.mark.parametrize(("failures", "succeeds"), [(4, True), (5, False)])
 def test_a_passing_failure_to_read_is_retried(tmp_path, failures, succeeds):
-    source = Files.pack(str(tree(tmp_path, "1.jpg")), ["1.jpg"], [0])
+    source = Files.pack(locate(tree(tmp_path, "1.jpg")), ["1.jpg"])
     outcomes = [[-errno.ESTALE]] * failures + [mock.DEFAULT]
     with (
-        mock.patch("raydali._sources.files._PAUSES_S", (0, 0, 0)),
+        mock.patch("raydali._storage.retries.PAUSES_S", (0, 0, 0)),
         mock.patch.object(_native, "read_files", wraps=_native.read_files, side_effect=outcomes),
         contextlib.nullcontext() if succeeds else pytest.raises(DatasetError, match="Stale"),
     ):
         assert source.read(np.array([0]), Reading(1))[0][0].tobytes() == b"1.jpg"
+
+
+def test_a_list_and_a_folder_of_the_same_files_have_one_fingerprint(tmp_path):
+    root = tree(tmp_path / "data", "a/1.jpg", "b/2.jpg")
+    (root / "list.txt").write_text(f"a/1.jpg 0\n{root}/b/2.jpg 1\n")
+    (tmp_path / "list.csv").write_text("path,class\ndata/a/1.jpg,ant\ndata/b/2.jpg,bee\n")
+    states = []
+    for reader in (
+        {"file_root": root},
+        {"file_list": root / "list.txt"},
+        {"file_list": tmp_path / "list.csv"},
+        {"files": ["a/1.jpg", root / "b/2.jpg"], "file_root": root},
+        {
+            "file_root": "data",
+            "filesystem": fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem()),
+        },
+    ):
+        assert listed(**reader) == [("a/1.jpg", 0), ("b/2.jpg", 1)]
+        with Pipeline(1, 1, seed=0) as pipe:
+            pipe.set_outputs(*fn.readers.file(**reader))
+        states.append(pipe.checkpoint())
+    assert len(set(states)) == 1
+
+
+def test_files_on_two_filesystems_are_refused_without_their_credentials():
+    with pytest.raises(DatasetError, match=r"^/a\.jpg and mock://b/c\.jpg are not in one bucket"):
+        listed(files=["/a.jpg", "mock://key:secret@b/c.jpg"])
+
+
+def test_io_reads_the_files_that_another_operator_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tree(tmp_path, "x/猫.txt", "y.txt"))
+    for number, name in enumerate(
+        ["x/猫.txt\0\0", f"{tmp_path}/y.txt", f"file://{tmp_path}/y.txt"]
+    ):
+        (tmp_path / f"{number}.jpg").write_text(name)
+    with Pipeline(3, 1) as pipe:
+        pipe.set_outputs(fn.io.file.read(fn.readers.file(file_root=tmp_path)[0]))
+    monkeypatch.chdir("/")
+    assert [bytes(np.array(t)).decode() for t in pipe.run()[0]] == ["x/猫.txt", "y.txt", "y.txt"]
+
+
+def test_io_says_what_is_not_a_path(tmp_path):
+    with Pipeline(1, 1) as pipe:
+        pipe.set_outputs(fn.io.file.read(fn.readers.file(file_root=tree(tmp_path, "1.jpg"))[1]))
+    with pytest.raises(PipelineError, match="a path must be a row of uint8, not 1-D int32"):
+        pipe.run()

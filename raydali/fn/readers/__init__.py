@@ -8,6 +8,7 @@ All of them take these arguments:
     stick_to_shard: Keep that slice, where otherwise each epoch moves on to the next.
     pad_last_batch: Pad with the epoch's last sample, and not with its first ones.
     seed: The seed for `random_shuffle`, in place of the pipeline's.
+    exclude: Samples to leave out: a list of their names, or a file that lists them.
 """
 
 # ruff: noqa: F403  (each module lists its own names)

@@ -1,20 +1,19 @@
 """The reader of COCO annotations."""
 
-import functools
-import os
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from typing_extensions import Unpack
 
 from raydali._graph.node import DataNode
 from raydali._sources.coco import Coco, Masks, Settings, parse
 from raydali._sources.files import Files
-from raydali._storage import PathLike
+from raydali._storage import PathLike, locate
 from raydali.fn._arguments import at_most_one, numbers, switch
 from raydali.fn._operator import operator
+from raydali.fn.readers._arguments import path, paths
 from raydali.fn.readers._common import OPTIONS, ReaderOptions, reader
-from raydali.fn.readers._file import _path, _several
 
 __all__ = ["coco"]
 
@@ -49,6 +48,7 @@ def coco(
     pixelwise_masks: bool = False,
     masks: bool = False,
     image_ids: bool = False,
+    filesystem: Any = None,
     **options: Unpack[ReaderOptions],
 ) -> tuple[DataNode, ...]:
     """Reads a COCO dataset, in the order of its image ids.
@@ -71,6 +71,7 @@ def coco(
         pixelwise_masks: Also return an int32 image of labels. Where objects overlap, the highest.
         masks: Deprecated. As `polygon_masks`, but `polygons` counts coordinates, not vertices.
         image_ids: Also return the image's id, of shape (1,).
+        filesystem: The filesystem, of PyArrow's or fsspec's, that both paths are on.
     """
     asked = {"polygon_masks": polygon_masks, "pixelwise_masks": pixelwise_masks, "masks": masks}
     at_most_one(**{name: switch(name, value) or None for name, value in asked.items()})
@@ -79,7 +80,7 @@ def coco(
         kind = "coordinates"
         warnings.warn("masks is deprecated. Use polygon_masks.", DeprecationWarning, stacklevel=3)
     settings = Settings(
-        images=None if images is None else [_path("images", name) for name in _several(images)],
+        images=None if images is None else paths("images", images),
         masks=kind,
         image_ids=switch("image_ids", image_ids),
         ltrb=switch("ltrb", ltrb),
@@ -89,12 +90,13 @@ def coco(
         include_iscrowd=switch("include_iscrowd", include_iscrowd),
         avoid_class_remapping=switch("avoid_class_remapping", avoid_class_remapping),
     )
-    places = _path("file_root", file_root), _path("annotations_file", annotations_file)
+    root, listed = path("file_root", file_root), path("annotations_file", annotations_file)
+
+    def list_dataset() -> Coco:
+        file = locate(listed, filesystem)
+        names, annotations = parse(file.read(), str(file), settings)
+        files = Files.pack(locate(root, filesystem), names, filesystem=filesystem)
+        return Coco.of(files, annotations, settings)
+
     outputs = 3 + (kind is not None) + (kind in ("polygons", "coordinates")) + settings.image_ids
-    return reader(functools.partial(_list, *places, settings), outputs, options)
-
-
-def _list(root: str, annotations_file: str, settings: Settings) -> Coco:
-    with open(annotations_file, "rb") as file:
-        paths, annotations = parse(file.read(), os.fspath(annotations_file), settings)
-    return Coco.of(Files.pack(root, paths, [0] * len(paths)), annotations, settings)
+    return reader(list_dataset, outputs, options)

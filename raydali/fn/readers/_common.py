@@ -1,15 +1,19 @@
 """What all readers share: the arguments that choose the order, and the nodes."""
 
-from collections.abc import Callable
+import functools
+import os
+from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
 
 from raydali._checks import seed_or_none, whole_number
 from raydali._graph.node import DataNode
 from raydali._order.order import Order
-from raydali._sources import Source
+from raydali._sources import Source, exclude
+from raydali._storage import PathLike, locate
 from raydali.errors import PipelineError
 from raydali.fn._arguments import switch
 from raydali.fn._operator import node
+from raydali.fn.readers._arguments import path, several
 
 HINTS = (
     "dont_use_mmap",
@@ -33,6 +37,7 @@ class ReaderOptions(TypedDict, total=False):
     stick_to_shard: bool
     pad_last_batch: bool
     seed: int | None
+    exclude: PathLike | Iterable[PathLike] | None
     device: str | None
     name: str | None
 
@@ -45,8 +50,19 @@ def reader(
     list_dataset: Callable[[], Source], outputs: int, options: ReaderOptions
 ) -> tuple[DataNode, ...]:
     """A node for each output of a dataset, which is listed when the pipeline is built."""
+    if (unwanted := options.get("exclude")) is not None:
+        one_file = isinstance(unwanted, str | bytes | os.PathLike)
+        names = [path("exclude", name) for name in several(unwanted)]
+        list_dataset = functools.partial(_less, list_dataset, names[0] if one_file else names)
     source = node("reader", list_dataset=list_dataset, order=_order(**options))
     return tuple(node("output", source, number=number) for number in range(outputs))
+
+
+def _less(list_dataset: Callable[[], Source], names: str | list[str]) -> Source:
+    if isinstance(names, str):
+        file = locate(names)
+        names = exclude.parse(file.read(), str(file))
+    return exclude.without(list_dataset(), names)
 
 
 def _order(

@@ -1,22 +1,19 @@
 """The reader of datasets with one file for each sample."""
 
-import functools
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from typing_extensions import Unpack
 
 from raydali._checks import whole_number
 from raydali._graph.node import DataNode
-from raydali._sources import Source
-from raydali._sources.file_list import read_file_list
 from raydali._sources.files import Files
 from raydali._sources.folders import DEFAULT_FILTERS, list_folder
-from raydali._storage import PathLike
-from raydali.errors import DatasetError, PipelineError
+from raydali._storage import PathLike, locate
+from raydali.errors import PipelineError
 from raydali.fn._arguments import at_most_one, switch
 from raydali.fn._operator import operator
+from raydali.fn.readers._arguments import optional_path, paths, patterns, several, strings
 from raydali.fn.readers._common import OPTIONS, ReaderOptions, reader
 
 __all__ = ["file"]
@@ -32,67 +29,69 @@ def file(
     file_filters: str | Sequence[str] = DEFAULT_FILTERS,
     dir_filters: str | Sequence[str] = "*",
     case_sensitive_filter: bool = False,
+    columns: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    filesystem: Any = None,
     **options: Unpack[ReaderOptions],
 ) -> tuple[DataNode, DataNode]:
-    """Reads files, and returns their bytes and their int32 labels, of shape (1,).
+    """Reads files, and returns their bytes and their int32 labels, of shape (1,) for one each.
 
     Args:
         file_root: A folder with a subfolder for each class, labelled in sorted order; or a flat
             folder, labelled 0. With `file_list` or `files`, the folder that their paths start from.
-        file_list: A text file with a path and a label on each line.
+        file_list: A text, CSV or TSV file with a path and its labels on each line.
         files: The paths to read.
         labels: One for each of `files`. The default is 0, 1, 2 and so on.
         file_filters: Which files in `file_root` to read, as glob patterns.
         dir_filters: Which of its subfolders to read, as glob patterns.
         case_sensitive_filter: Whether those patterns tell upper case from lower.
+        columns: The names in `file_list`'s header of the path's column, and then of the labels'.
+        classes: The class names in `file_list`, in the order of their labels, if not sorted.
+        filesystem: The filesystem, of PyArrow's or fsspec's, that all these paths are on.
     """
     at_most_one(file_list=file_list, files=files)
-    root = None if file_root is None else _path("file_root", file_root)
-    list_dataset: Callable[[], Source]
-    if files is not None:
-        paths = [_path("files", path) for path in _several(files)]
-        if not paths:
-            raise DatasetError("fn.readers.file got an empty list of files. Check what made it.")
-        list_dataset = functools.partial(Files.pack, root or "", paths, _labels(labels, len(paths)))
-    elif labels is not None:
-        raise PipelineError("labels go with files. Give both, or neither.")
-    elif file_list is not None:
-        list_dataset = functools.partial(read_file_list, _path("file_list", file_list), root)
-    elif root is not None:
-        filters = _patterns("file_filters", file_filters), _patterns("dir_filters", dir_filters)
-        exact = switch("case_sensitive_filter", case_sensitive_filter)
-        list_dataset = functools.partial(list_folder, root, *filters, exact)
-    else:
+    root, listed = optional_path("file_root", file_root), optional_path("file_list", file_list)
+    if root is None and listed is None and files is None:
         raise PipelineError("it has nothing to read. Give file_root, file_list or files.")
+    if labels is not None and files is None:
+        raise PipelineError("labels go with files. Give both, or neither.")
+    if listed is None and (columns is not None or classes is not None):
+        raise PipelineError("columns and classes describe a file_list. Give one, or remove them.")
+    named = None if files is None else paths("files", files)
+    numbers = _labels(labels, len(named or ()))
+    filters = patterns("file_filters", file_filters), patterns("dir_filters", dir_filters)
+    exact = switch("case_sensitive_filter", case_sensitive_filter)
+    layout = _names("columns", columns, least=2), _names("classes", classes, least=1)
 
-    contents, numbers = reader(list_dataset, 2, options)
-    return contents, numbers
+    def list_dataset() -> Files:
+        folder = locate(root or "", filesystem)
+        if named is not None:
+            return Files.pack(folder, named, numbers, filesystem)
+        if listed is None:
+            return list_folder(folder, *filters, exact)
+        from raydali._sources.file_list import read_file_list  # PyArrow is slow to import
+
+        manifest = locate(listed, filesystem)
+        folder = manifest.parent if root is None else folder
+        return read_file_list(manifest, folder, filesystem, *layout)
+
+    contents, rows = reader(list_dataset, 2, options)
+    return contents, rows
 
 
-def _several(value: Any) -> Iterable[Any]:
-    return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-
-
-def _path(name: str, value: Any) -> str:
-    path = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else "\0"
-    if "\0" in path:
-        raise PipelineError(f"{name} takes paths, and {value!r:.80} is none.")
-    if "://" in path:
-        raise PipelineError(f"{name} takes local paths, not URLs. Mount or copy the data.")
-    return path
-
-
-def _patterns(name: str, value: Any) -> tuple[str, ...]:
-    patterns = tuple(_several(value))
-    if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
-        raise PipelineError(f"{name} must be glob patterns such as '*.jpg', not {value!r:.80}.")
-    return patterns
+def _names(name: str, value: Any, least: int) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    names = strings(name, value, "a list of names")
+    if len(set(names)) < max(len(names), least):
+        raise PipelineError(f"{name} must be {least} or more different names, not {value!r:.80}.")
+    return names
 
 
 def _labels(labels: Any, count: int) -> Sequence[int]:
     if labels is None:
         return range(count)
-    checked = [whole_number("each label", label, -(2**31)) for label in _several(labels)]
+    checked = [whole_number("each label", label, -(2**31)) for label in several(labels)]
     if len(checked) != count:
         raise PipelineError(
             f"there are {len(checked):,} labels for {count:,} files. Give one each."

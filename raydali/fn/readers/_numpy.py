@@ -1,3 +1,109 @@
 """The reader of NumPy files."""
 
-__all__: list[str] = []
+from collections.abc import Sequence
+from typing import Any
+
+from typing_extensions import Unpack
+
+from raydali._checks import one_of
+from raydali._sources import Source, text
+from raydali._sources.arrays import Arrays, Rows
+from raydali._sources.files import Files
+from raydali._sources.folders import list_unlabelled
+from raydali._storage import PathLike, locate
+from raydali.errors import DatasetError, PipelineError
+from raydali.fn._arguments import PerSample, at_most_one, numbers, per_sample, switch
+from raydali.fn._operator import node, operator
+from raydali.fn.readers._arguments import optional_path, paths, patterns, several, strings
+from raydali.fn.readers._common import OPTIONS, ReaderOptions, reader
+
+__all__ = ["numpy"]
+
+_HINTS = (*OPTIONS, "cache_header_information", "register_buffers", "use_o_direct")
+
+
+@operator("readers.numpy", hints=_HINTS)
+def numpy(
+    *,
+    file_root: PathLike | None = None,
+    file_filter: str | None = None,
+    file_list: PathLike | None = None,
+    files: PathLike | Sequence[PathLike] | None = None,
+    keys: str | Sequence[str] | None = None,
+    rows: bool = False,
+    roi_start: PerSample | None = None,
+    rel_roi_start: PerSample | None = None,
+    roi_end: PerSample | None = None,
+    rel_roi_end: PerSample | None = None,
+    roi_shape: PerSample | None = None,
+    rel_roi_shape: PerSample | None = None,
+    roi_axes: int | Sequence[int] = (),
+    out_of_bounds_policy: str = "error",
+    fill_value: float = 0.0,
+    filesystem: Any = None,
+    **options: Unpack[ReaderOptions],
+) -> Any:
+    """Reads arrays of numbers or bool from .npy and .npz files.
+
+    It returns the arrays; or, if `keys` is a list, a tuple with an output for each key.
+
+    Args:
+        file_root: The folder to read, with its direct subfolders. With `file_list` or `files`, the
+            folder that their paths start from.
+        file_filter: Which of its files to read. The default is "*.npy", or "*.npz" with `keys`.
+        file_list: A text file with a path on each line.
+        files: The paths to read.
+        keys: Which arrays of each .npz file to read. A file with only one needs none.
+        rows: Make a sample of each row, along a file's first axis, and not of each file.
+        roi_start: Per sample, where the region to read starts along each of `roi_axes`.
+        roi_end: Per sample, where it ends.
+        roi_shape: Per sample, its size. These three have `rel_` forms, in fractions of the array.
+        roi_axes: The default is all axes.
+        out_of_bounds_policy: For a region that leaves its array: "error", "pad" or "trim_to_shape".
+        fill_value: What to pad with.
+        filesystem: The filesystem, of PyArrow's or fsspec's, that all these paths are on.
+    """
+    at_most_one(file_list=file_list, files=files)
+    root, listed = optional_path("file_root", file_root), optional_path("file_list", file_list)
+    if root is None and listed is None and files is None:
+        raise PipelineError("it has nothing to read. Give file_root, file_list or files.")
+    named = None if files is None else paths("files", files)
+    wanted = None if keys is None else strings("keys", keys, "the names of arrays")
+    filters = patterns("file_filter", file_filter or ("*.npz" if wanted else "*.npy"))
+    by_row = switch("rows", rows)
+
+    starts = {"roi_start": roi_start, "rel_roi_start": rel_roi_start}
+    ends = {"roi_end": roi_end, "rel_roi_end": rel_roi_end}
+    ends |= {"roi_shape": roi_shape, "rel_roi_shape": rel_roi_shape}
+    at_most_one(**starts)
+    at_most_one(**ends)
+    limits = {
+        name.replace("roi_", ""): per_sample(name, value, ())
+        for name, value in (starts | ends).items()
+        if value is not None
+    }
+    region = {
+        "axes": tuple(int(numbers("roi_axes", axis, (1,))[0]) for axis in several(roi_axes)),
+        "policy": one_of(
+            "out_of_bounds_policy", out_of_bounds_policy, ("error", "pad", "trim_to_shape")
+        ),
+        "fill": numbers("fill_value", fill_value, (1,))[0],
+    }
+
+    def list_dataset() -> Source:
+        folder = locate(root or "", filesystem)
+        if named is not None:
+            found = Files.pack(folder, named, filesystem=filesystem)
+        elif listed is None:
+            found = list_unlabelled(folder, filters)
+        else:
+            file = locate(listed, filesystem)
+            if not (names := text.names(file.read(), str(file))):
+                raise DatasetError(f"{file} lists no files.\nWrite a path on each line.")
+            found = Files.pack(file.parent if root is None else folder, names, None, filesystem)
+        return Rows.open(found, wanted) if by_row else Arrays.open(found, wanted, bool(limits))
+
+    outputs = reader(list_dataset, len(wanted) if wanted else 1, options)
+    if limits:
+        outputs = tuple(node("region", arrays, **region, **limits) for arrays in outputs)
+    return outputs[0] if keys is None or isinstance(keys, str) else outputs

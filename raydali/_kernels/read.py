@@ -1,0 +1,39 @@
+"""The kernel that reads the files that its input names."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from raydali._graph.samples import SampleError, Samples
+from raydali._kernels.registry import Context, kernel
+from raydali._storage import Location, locate
+from raydali._storage.whole_files import read_local, read_remote
+
+_REQUESTS = 32  # in flight for each batch
+
+
+@dataclass(frozen=True)
+class Base:
+    """Where paths start from. Checkpoints hash an argument's `repr`, and the data may move."""
+
+    folder: Location = field(repr=False)
+
+
+@kernel("read_file")
+def read_file(context: Context, paths: Samples, *, base: Base) -> Samples:
+    folder, locations = base.folder, []
+    for sample, path in enumerate(paths):
+        if path.dtype != np.uint8 or path.ndim != 1:
+            cause = f"a path must be a row of uint8, not {path.ndim}-D {path.dtype}"
+            raise SampleError(sample, cause)
+        name = os.fsdecode(path.tobytes().rstrip(b"\0"))  # zeros pad paths to one length
+        if not name or "\0" in name:
+            raise SampleError(sample, "the path is empty, or has a zero byte within it")
+        locations.append(locate(name, folder.filesystem) if "://" in name else folder / name)
+    if all(location.local for location in locations):
+        encoded = [os.fsencode(location.path) for location in locations]
+        return read_local(encoded, context.cpu.workers, context.cpu.buffers)
+    with ThreadPoolExecutor(_REQUESTS, "raydali-read") as requests:
+        return read_remote(locations, requests)

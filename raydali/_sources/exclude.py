@@ -1,0 +1,156 @@
+"""Lists of samples to leave out, and a dataset without them."""
+
+import functools
+import json
+import os
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali._graph.samples import Samples
+from raydali._order.hashing import fingerprint
+from raydali._order.lanes import Blocks
+from raydali._sources import BlockedSource, Reading, Source, text
+from raydali._sources.files import Files
+from raydali._storage import PathLike, redact, write_atomically
+from raydali.errors import DatasetError
+
+VERSION = 1
+
+_PIECE = 1 << 20  # names
+_TITLE = "# raydali exclude list, version "
+_BARE = re.compile(r"\w.*\w")  # a name that no reader, and no spreadsheet, takes for more
+
+
+def write_exclude_list(path: PathLike, bad: Mapping[str, str], root: str) -> None:
+    """`bad` has a cause for each sample's description. `root` is cut off, so that it can move."""
+    lines = [f"{_TITLE}{VERSION}"]
+    for description, cause in sorted(bad.items()):
+        name = description.removeprefix(root.rstrip("/") + "/")
+        bare = _BARE.fullmatch(name) and name.isprintable()
+        comment = "".join(mark if mark.isprintable() else " " for mark in cause)
+        lines += [f"# {comment}", name if bare else json.dumps(name)]
+    write_atomically(path, "\n".join([*lines, ""]).encode())
+
+
+def parse(data: bytes, list_name: str) -> list[str]:
+    """The names in a list of ours, or in a plain one."""
+    lines = os.fsdecode(text.plain(data, list_name)).lstrip().split("\n")
+    if not lines[0].startswith(_TITLE):
+        return text.names(data, list_name)
+    if (version := lines[0].removeprefix(_TITLE).strip()) != str(VERSION):
+        raise DatasetError(
+            f"{list_name} is an exclude list of version {version:.20}, and this raydali reads "
+            f"version {VERSION}.\nUpgrade raydali, or run `raydali check` again."
+        )
+    names = []
+    for number, line in enumerate(map(str.strip, lines), start=1):
+        try:
+            if line and not line.startswith("#"):
+                names.append(json.loads(line) if line.startswith('"') else line)
+        except ValueError:
+            raise DatasetError(
+                f"{list_name}, line {number}, is not a name in JSON's quotes: {line!r:.200}.\n"
+                "Correct or remove the line."
+            ) from None
+    return names
+
+
+@dataclass(frozen=True)
+class Subset:
+    """A source less some of its samples, with the others numbered anew."""
+
+    source: Source
+    gone: NDArray[np.int64]  # sorted
+
+    @functools.cached_property
+    def fingerprint(self) -> int:
+        return fingerprint(self.source.fingerprint, self.gone.tolist())
+
+    @property
+    def remote(self) -> bool:
+        return getattr(self.source, "remote", False)
+
+    @property
+    def blocks(self) -> Blocks | None:
+        if not isinstance(self.source, BlockedSource) or (own := self.source.blocks) is None:
+            return None
+        return Blocks(own.bounds - np.searchsorted(self.gone, own.bounds), own.nbytes)
+
+    def __len__(self) -> int:
+        return len(self.source) - len(self.gone)
+
+    def describe(self, index: int) -> str:
+        return self.source.describe(int(self._inner(np.array([index]))[0]))
+
+    def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, ...]:
+        return self.source.read(self._inner(indices), reading)
+
+    def read_ahead(self, indices: NDArray[np.int64], reading: Reading) -> None:
+        if isinstance(self.source, BlockedSource):
+            self.source.read_ahead(self._inner(indices), reading)
+
+    def _inner(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        return indices + np.searchsorted(self._kept_before, indices, "right")
+
+    @functools.cached_property
+    def _kept_before(self) -> NDArray[np.int64]:
+        return self.gone - np.arange(len(self.gone))
+
+
+def without(source: Source, names: Sequence[str]) -> Source:
+    """`source` less the samples whose descriptions end in `names`, from the start or a slash."""
+    entries = {redact(name).removeprefix("./"): name for name in names}
+    matches: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+    for index in _candidates(source, entries):
+        description = source.describe(index)
+        parts = description.split("/")
+        for ending in entries.keys() & {"/".join(parts[n:]) for n in range(len(parts))}:
+            matches[ending].append((description, index))
+
+    gone: set[int] = set()
+    for entry, found in matches.items():
+        # A name that starts from the dataset's folder may also end a path further down.
+        depth = min(description.count("/") for description, _ in found)
+        nearest = sorted({d for d, _ in found if d.count("/") == depth})
+        if len(nearest) > 1:
+            raise DatasetError(
+                f"exclude has {entry!r}, which could be {nearest[0]} or {nearest[1]}.\n"
+                "Give more of its path."
+            )
+        gone.update(index for description, index in found if description == nearest[0])
+    if unmatched := [entry for entry in entries if entry not in matches]:
+        warnings.warn(
+            f"{len(unmatched):,} of the {len(entries):,} names in exclude match no sample: "
+            f"{', '.join(unmatched[:5])}{', ...' if len(unmatched) > 5 else ''}. "
+            f"A name is the end of a sample's path, such as {source.describe(0)}.",
+            stacklevel=2,
+        )
+    if len(gone) == len(source):
+        raise DatasetError(f"exclude leaves none of the {len(gone):,} samples.\nCheck the list.")
+    return Subset(source, np.array(sorted(gone))) if gone else source
+
+
+def _candidates(source: Source, entries: Iterable[str]) -> Iterable[int]:
+    """The samples that may match. Describing each of millions would take many seconds."""
+    last_parts = {entry.rpartition("/")[2] for entry in entries}
+    if not isinstance(source, Files):
+        indices = range(len(source) if last_parts else 0)
+        return (n for n in indices if source.describe(n).rpartition("/")[2] in last_parts)
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    buffers = [None, pa.py_buffer(source.names.ends), pa.py_buffer(source.names.values)]
+    names = pa.Array.from_buffers(pa.large_binary(), len(source), buffers)
+    wanted = pa.array(map(os.fsencode, last_parts), pa.large_binary())
+    found: list[int] = []
+    for start in range(0, len(source), _PIECE):
+        parts = pc.split_pattern(names[start : start + _PIECE], "/", max_splits=1, reverse=True)
+        last = parts.values.take(np.asarray(parts.offsets)[1:] - 1)
+        found += (start + np.flatnonzero(pc.is_in(last, wanted))).tolist()
+    return found
