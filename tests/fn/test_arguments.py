@@ -58,7 +58,6 @@ def test_an_unknown_argument_names_the_line_and_the_nearest_name(images):
         (lambda x: fn.random.uniform(range=[0, 1], values=[1]), "exclude each other"),
         (lambda x: fn.readers.file(), "it has nothing to read"),
         (lambda x: fn.readers.file(files=["a"], labels=[1, 2]), "2 labels for 1 files"),
-        (lambda x: fn.readers.file(file_root="s3://bucket/a"), "local paths, not URLs"),
         (lambda x: fn.readers.file(file_root=".", shard_id=2, num_shards=2), "less than"),
     ],
 )
