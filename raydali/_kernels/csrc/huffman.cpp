@@ -70,13 +70,20 @@ Symbol HuffmanTable::long_symbol(uint64_t bits) const {
   return {};
 }
 
-void HuffmanTable::build(const JHUFF_TBL& table, bool dc) {
+void HuffmanTable::build(const JHUFF_TBL& table, bool dc, bool long_scan) {
   const bool same = built_ && dc == dc_ &&
                     std::equal(table.bits + 1, std::end(table.bits), source_.bits + 1) &&
                     std::equal(table.huffval, std::end(table.huffval), source_.huffval);
-  if (same) return;
-  source_ = table, dc_ = dc, built_ = true;
+  if (!same) {
+    source_ = table, dc_ = dc, built_ = true, leaps_built_ = false;
+    build_symbols();
+    if (!dc) std::fill(leaps_, std::end(leaps_), Leap{0, 0, kBlock});
+  }
+  if (!dc && !leaps_built_ && long_scan) build_leaps();
+}
 
+void HuffmanTable::build_symbols() {
+  const JHUFF_TBL& table = source_;
   Symbol* next = symbols_;
   for (int length = 1, code = 0, count = 0; length <= 16; length++, code *= 2) {
     offset_[length] = count - code;
@@ -87,7 +94,6 @@ void HuffmanTable::build(const JHUFF_TBL& table, bool dc) {
     limit_[length] = code;
   }
   std::fill(next, std::end(symbols_), Symbol{});
-  if (!dc) build_leaps();
 }
 
 void HuffmanTable::build_leaps() {
@@ -101,6 +107,7 @@ void HuffmanTable::build_leaps() {
     }
     leaps_[index] = {uint8_t(length), uint8_t(advance), uint16_t(lead)};
   }
+  leaps_built_ = true;
 }
 
 bool decode_blocks(BitReader& shared, const BlockCoding* codings, int count, JBLOCKROW* blocks) {

@@ -58,7 +58,8 @@ class HuffmanTable {
   };
 
   // `table` must have passed libjpeg's checks. Building is skipped if it is the same as last time.
-  void build(const JHUFF_TBL& table, bool dc);
+  // Leaps take longer to build than a short scan takes to read, so they wait for a `long_scan`.
+  void build(const JHUFF_TBL& table, bool dc, bool long_scan);
 
   static unsigned index(uint64_t bits) { return bits >> (64 - kIndexBits); }
   Symbol symbol(unsigned index) const { return symbols_[index]; }
@@ -67,12 +68,13 @@ class HuffmanTable {
 
  private:
   Symbol symbol_for(int code_length, uint8_t meaning) const;
+  void build_symbols();
   void build_leaps();
 
   Symbol symbols_[1 << kIndexBits];
   Leap leaps_[1 << kIndexBits];
   JHUFF_TBL source_{};
-  bool built_ = false, dc_ = false;
+  bool built_ = false, leaps_built_ = false, dc_ = false;
   int32_t limit_[17], offset_[17];  // by length: the first unused code, and code to meaning
 };
 

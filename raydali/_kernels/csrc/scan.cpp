@@ -17,6 +17,7 @@ namespace {
 // The end of the data is checked once for each MCU (the blocks that make up one patch of pixels),
 // so there must be room to overrun by one: 64 symbols a block, of under 4 bytes each.
 constexpr size_t kPadding = D_MAX_BLOCKS_IN_MCU * DCTSIZE2 * 4 + 16;
+constexpr size_t kLongScan = 4096;  // bytes
 
 class Scan {
  public:
@@ -26,10 +27,11 @@ class Scan {
     if (!unstuff({info.src->next_input_byte, info.src->bytes_in_buffer})) return false;
     if (starts_.size() - 1 != (mcus + interval_ - 1) / interval_) return false;
 
+    const bool long_scan = info.src->bytes_in_buffer >= kLongScan;
     for (int i = 0; i < info.comps_in_scan; i++) {
       const jpeg_component_info& component = *info.cur_comp_info[i];
-      dc_[component.dc_tbl_no].build(*info.dc_huff_tbl_ptrs[component.dc_tbl_no], true);
-      ac_[component.ac_tbl_no].build(*info.ac_huff_tbl_ptrs[component.ac_tbl_no], false);
+      dc_[component.dc_tbl_no].build(*info.dc_huff_tbl_ptrs[component.dc_tbl_no], true, long_scan);
+      ac_[component.ac_tbl_no].build(*info.ac_huff_tbl_ptrs[component.ac_tbl_no], false, long_scan);
     }
     for (int i = 0; i < info.blocks_in_MCU; i++) {
       const int member = info.MCU_membership[i];
