@@ -25,8 +25,7 @@ def decode(
     sources, limit = _encoded(files), context.max_pixels
     options = _native.DecodeOptions(adjust_orientation, colors == "BGR", fast_idct)
     shapes = _jpeg_shapes(sources, options)
-    for sample in np.flatnonzero(shapes[:, 0] * shapes[:, 1] > limit).tolist():
-        raise BadBytes(sample, formats.too_large(shapes[sample, 1], shapes[sample, 0], limit))
+    _admit(shapes, limit)
     grey = shapes[:, 2] == 1 if colors == "ANY_DATA" else colors == "GRAY"
     shapes[:, 2] = np.where(grey, 1, 3)
 
@@ -42,6 +41,34 @@ def decode(
         return view
     rgb = context.on_host(view)
     return Samples(context.cpu.each(lambda i: _to_ycbcr(rgb[i]), range(len(rgb))), "HWC")
+
+
+@kernel("verdict")
+def verdict(context: Context, *inputs: Samples, labels: tuple[str, ...]) -> Samples:
+    """Decodes each input that has a label, whole. Gives each sample's faults, as padded text."""
+    faults: list[list[str]] = [[] for _ in range(len(context))]
+    for label, files in zip(labels, inputs, strict=False):
+        for own, cause in zip(faults, _causes(context, _encoded(files)), strict=True):
+            own += [label + cause] if cause else []
+    texts = np.array(["; ".join(own).encode(errors="replace") for own in faults])
+    return Samples(texts[:, None].view(np.uint8))
+
+
+def _causes(context: Context, sources: list[Array]) -> list[str | None]:
+    def judge(sample: int) -> str | None:
+        file = sources[sample]
+        try:
+            _admit(_jpeg_shapes([file], _native.DecodeOptions()), context.max_pixels)
+            formats.pixels_of(sample, file, "RGB", False, context.max_pixels)
+        except BadBytes as bad:
+            return bad.cause
+        return None
+
+    causes = _native.verdicts(context.cpu.workers, sources, context.max_pixels)
+    others = [sample for sample, cause in enumerate(causes) if cause is None]
+    for sample, cause in zip(others, context.cpu.each(judge, others), strict=True):
+        causes[sample] = cause
+    return causes
 
 
 def image_shapes(context: Context, files: Samples, adjust_orientation: bool) -> NDArray[np.int64]:
@@ -66,6 +93,11 @@ def _jpeg_shapes(sources: list[Array], options: _native.DecodeOptions) -> NDArra
         return np.array(_native.probe(sources, options), np.int64)[:, :3]
     except _native.BadImage as bad:
         raise BadBytes(*bad.args) from None
+
+
+def _admit(shapes: NDArray[np.int64], limit: int) -> None:
+    for sample in np.flatnonzero(shapes[:, 0] * shapes[:, 1] > limit).tolist():
+        raise BadBytes(sample, formats.too_large(shapes[sample, 1], shapes[sample, 0], limit))
 
 
 def _to_ycbcr(rgb: Array) -> Array:

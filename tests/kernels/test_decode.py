@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from odd_files import damaged, flat_blocks, ordinary, oriented
+from PIL import Image, ImageFile, ImageOps
 from support import encode, picture, run, write_files
 
 from raydali import fn, types
@@ -14,13 +15,6 @@ from raydali.errors import CorruptSampleError
 
 def pillow(data):
     return np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB"))
-
-
-def oriented(value, endian="<"):
-    exif = Image.Exif()
-    exif.endian = endian
-    exif[0x010F], exif[0x0112] = "a camera", value
-    return exif.tobytes()
 
 
 def top_left(files):
@@ -64,33 +58,6 @@ def test_any_region_of_any_jpeg_equals_pillows(tmp_path, height, width, noise, o
         assert np.array_equal(actual, expected[y : y + rows, x : x + columns])
 
 
-def flat_blocks(samplings, mcus, progressive):
-    """A JPEG with any sampling factors, which Pillow cannot write. Each block has one colour."""
-    draw, blocks = random.Random(0), [mcus**2 * across * down for across, down in samplings]
-
-    def segment(marker, *body):
-        return bytes([0xFF, marker, 0, len(body) + 2, *body])
-
-    def scan(components, first, last, bits):
-        selectors = [byte for component in components for byte in (component, 0)]
-        data = np.packbits([int(bit) for bit in bits]).tobytes()
-        return segment(0xDA, len(components), *selectors, first, last, 0) + data
-
-    width, height = (8 * mcus * max(factors) for factors in zip(*samplings, strict=True))
-    factors = [byte for n, (h, v) in enumerate(samplings) for byte in (n + 1, 16 * h + v, 0)]
-    file = b"\xff\xd8" + segment(0xDB, 0, *[16] * 64)
-    file += segment(0xC2 if progressive else 0xC0, 8, 0, height, 0, width, 3, *factors)
-    # Each table has one code, 0: for a difference of three bits, and for the end of a block.
-    file += segment(0xC4, 0x00, 1, *[0] * 15, 3) + segment(0xC4, 0x10, 1, *[0] * 15, 0)
-    differences = [f"0{draw.randrange(8):03b}" for _ in range(sum(blocks))]
-    if progressive:
-        file += scan([1, 2, 3], 0, 0, "".join(differences))
-        file += b"".join(scan([n + 1], 1, 63, "0" * count) for n, count in enumerate(blocks))
-    else:
-        file += scan([1, 2, 3], 0, 63, "0".join(differences) + "0")
-    return file + b"\xff\xd9"
-
-
 @pytest.mark.parametrize("chroma", [(1, 1), (1, 2), (2, 1)], ids=str)
 @pytest.mark.parametrize("luma", [(1, 2), (1, 4), (4, 1), (2, 2), (2, 1)], ids=str)
 def test_regions_of_rare_samplings_equal_a_whole_decode(tmp_path, luma, chroma):
@@ -120,17 +87,57 @@ def test_regions_of_real_photographs_equal_pillows(real_data):
         assert np.array_equal(actual, expected[y : y + 41, x : x + 53]), path
 
 
-def test_other_formats_and_oddities_share_a_batch_with_jpegs(tmp_path):
-    pixels = picture(30, 40)
-    plain = encode(pixels)
-    contents = [plain, encode(pixels, mode="CMYK"), encode(pixels, "PNG", "P")]
-    contents += [
-        encode(pixels, format) for format in ("PNG", "BMP", "TIFF", "WEBP", "PPM", "JPEG2000")
-    ]
-    contents += [encode(pixels, "PNG", exif=oriented(6)), plain + b"trailing \xff\x00 bytes"]
-    (images,) = run(fn.decoders.image, write_files(tmp_path, [*contents, plain[:-2]]))
-    for image, data in zip(images, [*contents, plain], strict=True):
-        assert np.array_equal(image, pillow(data))
+def test_a_progression_that_lacks_a_scan_gives_the_same_pixels_in_any_region(tmp_path):
+    def graph(files):
+        region = fn.decoders.image_random_crop(files, random_area=(0.05, 0.3), seed=1)
+        expected = fn.decoders.image_random_crop(files, random_area=(0.05, 0.3), seed=1)
+        return region, expected, expected.inputs[0]
+
+    data = encode(picture(64, 160), progressive=True, subsampling=0)
+    first_scan = data[: data.index(b"\xff\xc4", data.index(b"\xff\xda"))] + b"\xff\xd9"
+    regions, expected, _ = run(graph, write_files(tmp_path, [first_scan]), batch_size=40)
+    assert all(map(np.array_equal, regions, expected))
+
+
+ORDINARY = ordinary(picture(30, 40))
+
+
+def test_every_ordinary_kind_of_file_shares_a_batch_and_decodes_as_in_pillow(tmp_path):
+    (images,) = run(fn.decoders.image, write_files(tmp_path, ORDINARY.values()))
+    for image, (kind, data) in zip(images, ORDINARY.items(), strict=True):
+        if kind in ("PNG, 16 bits x 1", "CMYK, not Adobe's"):  # which Pillow gets wrong
+            continue
+        expected = pillow(data + b"\xff\xd9" * kind.endswith("no end marker"))
+        assert image.shape == expected.shape, kind
+        assert np.abs(image - expected.astype(int)).max() <= (kind in ("CMYK", "YCCK")), kind
+
+
+def test_pillows_own_limit_on_pixels_plays_no_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    (images,) = run(fn.decoders.image, write_files(tmp_path, ORDINARY.values()), max_pixels=1200)
+    assert {image.size for image in images} == {3600}
+    assert Image.MAX_IMAGE_PIXELS == 10
+
+
+def test_every_format_is_held_to_max_pixels_before_pillow_allocates(tmp_path, monkeypatch):
+    monkeypatch.delattr(Image.core, "new")
+    monkeypatch.delattr("PIL._webp.WebPAnimDecoder")
+    for data in ORDINARY.values():
+        with pytest.raises(CorruptSampleError, match=r"claims [34]0 x [34]0 pixels; .* 1,199"):
+            run(fn.decoders.image, write_files(tmp_path, [data]), max_pixels=1199)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF", "WEBP"])
+def test_other_formats_are_turned_upright_only_if_asked(tmp_path, format):
+    pixels = picture(6, 9)
+    contents = [encode(pixels, format, exif=oriented(n), lossless=True) for n in range(1, 9)]
+
+    def graph(files):
+        return fn.decoders.image(files), fn.decoders.image(files, adjust_orientation=False)
+
+    upright, stored = run(graph, write_files(tmp_path, contents))
+    assert all(map(np.array_equal, upright, map(pillow, contents)))
+    assert all(np.array_equal(image, pixels) for image in stored)
 
 
 @pytest.mark.parametrize(
@@ -154,33 +161,27 @@ def test_any_data_keeps_each_files_channels(tmp_path):
 
 
 GOOD = encode(picture(200, 200))
-SIZE_AT = GOOD.index(b"\xff\xc0") + 5
-SCAN_AT = GOOD.index(b"\xff\xda") + 14
-PROGRESSIVE = encode(picture(200, 200), progressive=True)
+DAMAGED = damaged(picture(200, 200))
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    {
-        "empty": (b"", "the file is empty"),
-        "html": (b"<html>404</html>", "no image of a known format; it starts with b'<html>"),
-        "cut in the header": (GOOD[:100], "cut short at 100 bytes"),
-        "cut in the scan": (GOOD[: len(GOOD) // 2], r"ends after [345]\d% of its rows"),
-        "cut between scans": (PROGRESSIVE[: PROGRESSIVE.rindex(b"\xff\xc4")], "cut short"),
-        "stray marker": (GOOD[:-900] + b"\xff\xd3" + GOOD[-900:], "premature end"),
-        "bad code": (GOOD[:SCAN_AT] + b"\xff\x00" * 4 + GOOD[SCAN_AT:], "bad Huffman code"),
-        "no scan data": (GOOD[:SCAN_AT] + b"\xff\xd9", "premature end"),
-        "huge": (GOOD[:SIZE_AT] + b"\xfd\xe8" * 2 + GOOD[SIZE_AT + 4 :], "claims 65000 x 65000"),
-        "cut png": (encode(picture(50, 50), "PNG")[:900], "PNG is cut short at 900 bytes"),
-    }.values(),
-    ids=lambda value: value if isinstance(value, str) else "",
-)
+@pytest.mark.parametrize(("data", "cause"), DAMAGED.values(), ids=DAMAGED)
 @pytest.mark.parametrize("graph", [fn.decoders.image, top_left])
-def test_a_bad_file_is_named_with_its_cause_whatever_the_crop(tmp_path, data, cause, graph):
+def test_a_bad_file_is_named_with_its_cause_whatever_the_crop(
+    tmp_path, monkeypatch, data, cause, graph
+):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)  # as many scripts set it
     paths = write_files(tmp_path, [GOOD, data, GOOD])
     with pytest.raises(CorruptSampleError, match=cause) as caught:
         run(graph, paths)
     assert str(caught.value).startswith(f"{paths[1]} (index 1, epoch 0): ")
+
+
+def test_a_jpeg_of_endless_scans_is_refused(tmp_path):
+    data = encode(picture(16, 16), progressive=True)
+    start = data.index(b"\xff\xda")
+    scan = data[start : data.index(b"\xff\xc4", start)]
+    with pytest.raises(CorruptSampleError, match="more than 500 scans"):
+        run(fn.decoders.image, write_files(tmp_path, [data.replace(scan, scan * 500)]))
 
 
 @pytest.mark.parametrize(

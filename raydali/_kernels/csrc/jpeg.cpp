@@ -17,6 +17,14 @@ namespace {
 // Each scan is a pass over the whole image, and may take a few bytes. Encoders write about ten.
 constexpr int kMaxScans = 500;
 
+// Whether the scans of a progressive JPEG, up to the current one, leave out any coefficient's bits.
+bool lacks_detail(const jpeg_decompress_struct& info) {
+  if (!info.coef_bits) return true;
+  return std::any_of(info.coef_bits, info.coef_bits + info.num_components, [](auto& missing) {
+    return std::count(missing, missing + DCTSIZE2, 0) < DCTSIZE2;
+  });
+}
+
 // A libjpeg decompressor whose errors, and whose warnings of lost data, become exceptions.
 class Decoder {
  public:
@@ -73,19 +81,12 @@ class Decoder {
       throw CorruptImage("the JPEG's last " + std::to_string(zeros) + " bytes are blank");
   }
 
-  bool in_last_scan() const {
-    if (!info.coef_bits) return single_scan_;
-    const auto exact = [](int missing_bits) { return missing_bits == 0; };
-    return std::all_of(info.coef_bits, info.coef_bits + info.num_components,
-                       [&](auto& bits) { return std::all_of(bits, bits + DCTSIZE2, exact); });
-  }
-
   bool data_is_lost() {
     switch (errors_.msg_code) {
       case JWRN_JPEG_EOF:
         // The last scan may lack only its end marker. If it lacks more, another warning follows.
         ended_early_ = true;
-        return !in_last_scan();
+        return info.progressive_mode ? lacks_detail(info) : !single_scan_;
       case JWRN_HIT_MARKER:
       case JWRN_HUFF_BAD_CODE:
       case JWRN_MUST_RESYNC:
@@ -139,6 +140,8 @@ Pixels read_region(Decoder& decoder, Span rows, Span columns) {
   JDIMENSION width = std::min<int>(columns.end + margin, info.image_width) - left;
   decoder.guarded([&] {
     jpeg_start_decompress(&info);
+    // Then libjpeg smooths each block with its neighbours, too.
+    if (info.progressive_mode && lacks_detail(info)) left = 0, width = info.image_width;
     jpeg_crop_scanline(&info, &left, &width);
   });
 
