@@ -1,33 +1,40 @@
-"""`raydali bench`: how fast a pipeline runs."""
+"""`raydali bench`: how fast a pipeline runs, and where its time goes."""
 
 import argparse
 import contextlib
-import itertools
 import time
-from collections.abc import Iterator
-
-from tqdm import tqdm
+from collections.abc import Iterator, Sequence
 
 import raydali
+from raydali._inspect import scripts
+from raydali._inspect.stages import Stage, endless, time_stages
+from raydali._inspect.text import counted, harmless
 from raydali._native import INSTRUCTION_SET
 from raydali._recipes import imagenet_training
 
 _WARM_UP_S = 1.0
+_STAGES_S = 3.0
+
+# What helps, by how the name of the slowest operator starts.
+_ADVICE = {
+    "fn.readers": "Move the data to faster storage, or pack small files into archives.",
+    "fn.decoders": "Add cores or loaders, decode on a GPU, or store smaller images.",
+    "fn.external_source": "Make the source a function of SampleInfo, which loaders can run.",
+    "fn.python_function": "Threads take turns at Python code: add loaders, or use operators.",
+    "": "Add cores or loaders, or move it to where the images are smaller.",
+}
 
 
 def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    about = "measure how fast the ImageNet training recipe runs on your images"
+    about = "measure how fast a pipeline runs, and the time of each stage"
     bench = commands.add_parser("bench", help=about, description=about)
     bench.set_defaults(command=_bench)
-    bench.add_argument("folder", metavar="FOLDER", help="of images, or of class folders")
-    bench.add_argument(
-        "--loaders", type=int, default=0, metavar="N", help="loader actors (default: in process)"
-    )
-    bench.add_argument(
-        "--threads", type=int, metavar="N", help="default: one per core, or one per loader"
-    )
-    bench.add_argument("--batch-size", type=int, default=64, metavar="N", help="default: 64")
-    bench.add_argument("--seconds", type=_seconds, default=10, metavar="S", help="default: 10")
+    scripts.add_target(bench, "PIPELINE", "a folder of images for the ImageNet recipe; or ")
+    add = bench.add_argument
+    add("--loaders", type=int, default=0, metavar="N", help="loader actors (default: in process)")
+    add("--threads", type=int, metavar="N", help="default: the pipeline's, or one per loader")
+    add("--batch-size", type=int, metavar="N", help="default: the pipeline's, or 64")
+    add("--seconds", type=_seconds, default=10, metavar="S", help="default: 10")
 
 
 def _seconds(text: str) -> float:
@@ -38,14 +45,18 @@ def _seconds(text: str) -> float:
 
 
 def _bench(options: argparse.Namespace) -> None:
+    if scripted := scripts.is_script(options.target):
+        pipe = scripts.load_pipeline(options.target, options.arguments)
+    else:
+        pipe = imagenet_training(file_root=options.target, **dict(options.arguments))
+        images = counted(pipe.epoch_size("Reader"), "image")
+        print(f"{images}: decode, crop and resize to 224, flip, normalise.")
     threads = 1 if options.loaders and options.threads is None else options.threads
-    pipe = imagenet_training(
-        file_root=options.folder, batch_size=options.batch_size, num_threads=threads
-    )
-    where = f"on {options.loaders} loaders" if options.loaders else "in process"
+    pipe = scripts.with_settings(pipe, options.batch_size, threads)
+    where = f"on {counted(options.loaders, 'loader')}, each" if options.loaders else "in process"
     print(
-        f"{pipe.epoch_size('Reader'):,} images: decode, crop and resize to 224, flip, normalise."
-        f"\nRunning {where}, {pipe.num_threads} thread(s) each, with {INSTRUCTION_SET} kernels.",
+        f"Running {where} with {counted(pipe.num_threads, 'thread')} and {INSTRUCTION_SET} "
+        f"kernels, in batches of {pipe.batch_size}.",
         flush=True,
     )
     policy = raydali.LastBatchPolicy.PARTIAL
@@ -54,14 +65,29 @@ def _bench(options: argparse.Namespace) -> None:
             cluster = raydali.Cluster(options.loaders, cpus_per_loader=pipe.num_threads)
             shard = stack.enter_context(cluster).serve(pipe, last_batch_policy=policy).shard(0, 1)
         else:
-            shard = pipe.shard(last_batch_policy=policy)
-        batches = itertools.chain.from_iterable(itertools.repeat(stack.enter_context(shard)))
+            shard = pipe._whole(None, None, policy)
+        batches = endless(stack.enter_context(shard))
         _rate(batches, min(_WARM_UP_S, options.seconds), show=False)
         rate = _rate(batches, options.seconds, show=True)
-    print(f"{rate:,.0f} images/s")
+    print(f"{rate:,.0f} images/s\n", flush=True)
+    _report(time_stages(pipe, min(_STAGES_S, options.seconds)), scripted)
+
+
+def _report(stages: Sequence[Stage], with_lines: bool) -> None:
+    total = sum(stage.seconds for stage in stages)
+    print("µs/image  Share  Stage, on one CPU thread")
+    for stage in stages:
+        name = harmless(str(stage.origin)) if with_lines else stage.origin.operator
+        print(f"{stage.seconds * 1e6:8,.0f}  {stage.seconds / total:5.0%}  {name}")
+    slowest = max(stages, key=lambda stage: stage.seconds)
+    name = slowest.origin.operator
+    print(f"\nThe bottleneck is {name}, with {slowest.seconds / total:.0%} of the time.")
+    print(next(advice for start, advice in _ADVICE.items() if name.startswith(start)))
 
 
 def _rate(batches: Iterator[raydali.Batch], seconds: float, show: bool) -> float:
+    from tqdm import tqdm
+
     layout = "{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
     images, elapsed, began = 0, 0.0, time.perf_counter()
     with tqdm(total=seconds, bar_format=layout, disable=not show) as bar:

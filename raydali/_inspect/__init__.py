@@ -1,0 +1,1 @@
+"""Looking into datasets and pipelines: what the `raydali` commands and `preview` do."""

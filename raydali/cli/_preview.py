@@ -1,0 +1,59 @@
+"""`raydali preview`: a picture of one batch."""
+
+import argparse
+
+from raydali._inspect import scripts
+from raydali._inspect.text import counted, harmless
+from raydali.errors import RayDaliError
+from raydali.types import LastBatchPolicy
+
+
+def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    about = "draw a batch after augmentation, and list its files"
+    preview = commands.add_parser("preview", help=about, description=about)
+    preview.set_defaults(command=_preview)
+    scripts.add_target(preview, "PIPELINE")
+    add = preview.add_argument
+    add("-o", "--output", default="preview.png", metavar="FILE", help="default: preview.png")
+    add("--checkpoint", metavar="FILE", help="draw the batch that follows it")
+    add("--step", type=int, default=0, metavar="N", help="N batches later; -1 is the one before")
+    add("--global-batch-size", type=int, metavar="N", help="default: the pipeline's, on each rank")
+    add("--rank", type=int, default=0, metavar="N", help="default: 0")
+    add("--world-size", type=int, default=1, metavar="N", help="default: 1")
+    policies = [policy.name for policy in LastBatchPolicy]
+    add(
+        "--last-batch-policy",
+        type=str.upper,
+        choices=policies,
+        default="FILL",
+        help="default: FILL",
+    )
+    add("--limit", type=int, default=64, metavar="N", help="most samples to draw (default: 64)")
+    add("--boxes", choices=["ltrb", "xywh"], help="default: told by their values")
+
+
+def _preview(options: argparse.Namespace) -> None:
+    from raydali._inspect.preview import preview
+
+    picture = preview(
+        scripts.load_pipeline(options.target, options.arguments),
+        checkpoint=options.checkpoint,
+        step=options.step,
+        rank=options.rank,
+        world_size=options.world_size,
+        global_batch_size=options.global_batch_size,
+        last_batch_policy=LastBatchPolicy[options.last_batch_policy],
+        limit=options.limit,
+        boxes=options.boxes,
+    )
+    try:
+        picture.save(options.output)
+    except (OSError, ValueError) as error:
+        raise RayDaliError(
+            f"{options.output} cannot be written: {error}.\nGive -o a .png or .jpg in a folder."
+        ) from None
+    files = picture.info["files"]
+    print(f"A batch of {counted(len(files), 'sample')} in epoch {picture.info['epoch']}:")
+    for index, file in zip(picture.info["index"], files, strict=True):
+        print(f"{index:>9}  {harmless(file)}")
+    print(f"Drew {min(len(files), options.limit):,} of them in {options.output}")
