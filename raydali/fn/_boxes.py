@@ -1,3 +1,296 @@
-"""Operators on bounding boxes and coordinates."""
+"""Operators on bounding boxes and coordinates. Those of boxes are fractions of their image."""
 
-__all__: list[str] = []
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from raydali import types
+from raydali._checks import one_of, whole_number
+from raydali._graph.node import DataNode, Operand, depth_of_user
+from raydali._graph.values import Table
+from raydali.errors import PipelineError
+from raydali.fn._arguments import (
+    Integers,
+    Numbers,
+    PerSample,
+    at_most_one,
+    draws,
+    letters,
+    numbers,
+    numpy_type,
+    per_sample,
+    switch,
+)
+from raydali.fn._operator import node, operator
+
+__all__ = [
+    "bb_flip",
+    "bbox_paste",
+    "box_encoder",
+    "coord_flip",
+    "coord_transform",
+    "random_bbox_crop",
+]
+
+
+@operator("random_bbox_crop")
+def random_bbox_crop(
+    boxes: Operand,
+    labels: Operand | None = None,
+    /,
+    *,
+    thresholds: Numbers = 0.0,
+    threshold_type: str = "iou",
+    all_boxes_above_threshold: bool = True,
+    allow_no_crop: bool | None = None,
+    scaling: Sequence[float] | None = None,
+    aspect_ratio: Sequence[float] | None = None,
+    crop_shape: Integers | None = None,
+    input_shape: Integers | None = None,
+    shape_layout: str = "WH",
+    bbox_layout: str | None = None,
+    ltrb: bool | None = None,
+    bbox_prune_threshold: float | None = None,
+    num_attempts: int = 1,
+    total_num_attempts: int = -1,
+    quiet: bool = False,
+    output_bbox_indices: bool = False,
+    seed: int | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> tuple[DataNode, ...]:
+    """Draws a window that overlaps the boxes well enough, and fits the boxes to it.
+
+    It picks a threshold, tries some windows against it, and picks again if none will do.
+
+    Args:
+        thresholds: The least overlaps to pick among.
+        threshold_type: "iou" measures the intersection against the union of the box and the
+            window, and "overlap" against the box.
+        all_boxes_above_threshold: Whether every box must reach the threshold, or just one.
+        allow_no_crop: Whether the whole image is one more thing to pick. It is, by default,
+            unless there is a `crop_shape`.
+        scaling: The range of the window's sides, as fractions of the image's. The default is 1.
+        aspect_ratio: The range of its width over its height. The default is 1.
+        crop_shape: A fixed size in pixels, per sample, in place of those two.
+        input_shape: The image's size, per sample. With it, `aspect_ratio` is one of pixels.
+        shape_layout: The order of those two sizes: "WH" or "HW".
+        bbox_layout: The letters of "xyXY" (corners, the default) or of "xyWH", in any order.
+        bbox_prune_threshold: Keeps the boxes with this much of their area in the window. The
+            default keeps those whose centre is in it.
+        num_attempts: Windows to try against each threshold.
+        total_num_attempts: After this many, the best window so far is taken, with a warning
+            unless `quiet`. Without it, a search that is still fruitless after 250,000 is an error.
+        output_bbox_indices: Whether to return the places that the kept boxes had.
+
+    Returns:
+        The window's (x, y) and its (width, height), as `slice` takes them, in pixels if there is a
+        `crop_shape`; the boxes that are kept; their labels, if given; and their places, if asked.
+    """
+    at_most_one(ltrb=ltrb, bbox_layout=bbox_layout)
+    if ltrb is not None:
+        bbox_layout = "xyXY" if switch("ltrb", ltrb) else "xyWH"
+        message = f"fn.random_bbox_crop: ltrb={ltrb} is now bbox_layout={bbox_layout!r}."
+        warnings.warn(message, DeprecationWarning, stacklevel=depth_of_user() + 1)
+    layout = letters("bbox_layout", bbox_layout) or "xyXY"
+    if set(layout) not in (set("xyXY"), set("xyWH")) or len(layout) != 4:
+        raise PipelineError(f"bbox_layout must be xyXY or xyWH, in any order, not {layout!r}.")
+    whole = crop_shape is None if allow_no_crop is None else switch("allow_no_crop", allow_no_crop)
+    at_most_one(crop_shape=crop_shape, allow_no_crop=whole or None)
+    at_most_one(crop_shape=crop_shape, scaling=scaling)
+    at_most_one(crop_shape=crop_shape, aspect_ratio=aspect_ratio)
+    if crop_shape is not None and input_shape is None:
+        raise PipelineError("crop_shape is in pixels, so it needs input_shape. Give that, too.")
+    prune, total = bbox_prune_threshold, total_num_attempts
+    inputs = [boxes] if labels is None else [boxes, labels]
+    made = node(
+        "random_bbox_crop",
+        *inputs,
+        thresholds=_fractions("thresholds", thresholds),
+        metric=one_of("threshold_type", threshold_type, ("iou", "overlap")),
+        every_box=switch("all_boxes_above_threshold", all_boxes_above_threshold),
+        allow_whole=whole,
+        scaling=_range("scaling", scaling),
+        aspect=_range("aspect_ratio", aspect_ratio),
+        crop_shape=None if crop_shape is None else per_sample("crop_shape", crop_shape, (2,)),
+        input_shape=None if input_shape is None else per_sample("input_shape", input_shape, (2,)),
+        shape_layout=one_of("shape_layout", shape_layout or "WH", ("WH", "HW")),
+        layout=layout,
+        prune=None if prune is None else _fractions("bbox_prune_threshold", prune, 1)[0],
+        attempts=whole_number("num_attempts", num_attempts),
+        limit=None if total == -1 else whole_number("total_num_attempts", total),
+        quiet=switch("quiet", quiet),
+        draws=draws("random_bbox_crop", seed),
+    )
+    count = 2 + len(inputs) + switch("output_bbox_indices", output_bbox_indices)
+    return tuple(node("output", made, number=number) for number in range(count))
+
+
+def _fractions(name: str, value: object, *counts: int) -> tuple[float, ...]:
+    given = numbers(name, value, counts)
+    if not 0 <= min(given) <= max(given) <= 1:
+        raise PipelineError(f"{name} must lie from 0 to 1, not at {value!r:.80}.")
+    return given
+
+
+def _range(name: str, value: object) -> tuple[float, ...]:
+    low, high = given = numbers(name, (1, 1) if value is None else value, (2,))
+    if not 0 <= low <= high or high == 0:
+        raise PipelineError(f"{name} must be a range of positive numbers, not {list(given)}.")
+    return given
+
+
+@operator("box_encoder")
+def box_encoder(
+    boxes: Operand,
+    labels: Operand,
+    /,
+    *,
+    anchors: Numbers,
+    criteria: float = 0.5,
+    offset: bool = False,
+    means: Numbers = (0, 0, 0, 0),
+    stds: Numbers = (1, 1, 1, 1),
+    scale: float = 1.0,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> tuple[DataNode, DataNode]:
+    """Gives each of SSD's anchors the box that overlaps it most, and that box's label.
+
+    An anchor without a box has label 0, and keeps its own coordinates, or offsets of 0.
+
+    Args:
+        anchors: Left, top, right and bottom of each, as for the boxes.
+        criteria: The intersection over union that a match must exceed. Even so, each box is
+            matched to the anchor that it overlaps most.
+        offset: Whether to give each box relative to its anchor: the shift of its centre over the
+            anchor's size, and the logarithm of their sizes' ratio, less `means` and over `stds`.
+        scale: Multiplies boxes and anchors alike before that, which changes no offset.
+
+    Returns:
+        For each anchor, the (x, y) of a centre with a width and a height; and a label.
+    """
+    if len(corners := numbers("anchors", anchors)) % 4:
+        raise PipelineError(f"anchors must have 4 values for each, and has {len(corners)} in all.")
+    spreads = numbers("stds", stds, (4,))
+    if 0 in spreads or numbers("scale", scale, (1,))[0] <= 0:
+        raise PipelineError(f"stds must not be 0, and scale must be above it: {stds}, {scale}.")
+    made = node(
+        "box_encoder",
+        boxes,
+        labels,
+        anchors=Table(np.array(corners, np.float32).reshape(-1, 4).T.copy()),
+        criteria=_fractions("criteria", criteria, 1)[0],
+        offset=switch("offset", offset),
+        means=numbers("means", means, (4,)),
+        stds=spreads,
+    )
+    return node("output", made, number=0), node("output", made, number=1)
+
+
+@operator("bb_flip")
+def bb_flip(
+    boxes: Operand,
+    /,
+    *,
+    horizontal: int | DataNode = 1,
+    vertical: int | DataNode = 0,
+    ltrb: bool = False,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Mirrors boxes as `flip` mirrors their image. Both switches are per sample.
+
+    A box is (left, top, right, bottom) if `ltrb`, and else (left, top, width, height).
+    """
+    flips = per_sample("horizontal", horizontal), per_sample("vertical", vertical)
+    return node("bb_flip", boxes, horizontal=flips[0], vertical=flips[1], ltrb=switch("ltrb", ltrb))
+
+
+@operator("bbox_paste")
+def bbox_paste(
+    boxes: Operand,
+    /,
+    *,
+    ratio: float | DataNode,
+    paste_x: float | DataNode = 0.5,
+    paste_y: float | DataNode = 0.5,
+    ltrb: bool = False,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Moves boxes as `paste` moves their image, given the same arguments, which are per sample.
+
+    `ltrb` is as for `bb_flip`.
+    """
+    given = {"ratio": ratio, "paste_x": paste_x, "paste_y": paste_y}
+    args = {label: per_sample(label, value) for label, value in given.items()}
+    return node("bbox_paste", boxes, ltrb=switch("ltrb", ltrb), **args)
+
+
+@operator("coord_flip")
+def coord_flip(
+    points: Operand,
+    /,
+    *,
+    flip_x: int | DataNode = 1,
+    flip_y: int | DataNode = 0,
+    flip_z: int | DataNode = 0,
+    center_x: float | DataNode = 0.5,
+    center_y: float | DataNode = 0.5,
+    center_z: float | DataNode = 0.5,
+    layout: str | None = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """Mirrors points about a centre. The switches and the centre are per sample.
+
+    `layout` is the order of a point's coordinates. The default is "x", "xy" or "xyz".
+    """
+    order = letters("layout", layout) or ""
+    if len(set(order) & set("xyz")) != len(order):
+        raise PipelineError(f"layout may hold x, y and z, once each, and is {order!r}.")
+    given = {"flip_x": flip_x, "flip_y": flip_y, "flip_z": flip_z}
+    centre = {"center_x": center_x, "center_y": center_y, "center_z": center_z}
+    args = {label: per_sample(label, value) for label, value in {**given, **centre}.items()}
+    return node("coord_flip", points, order=order, **args)
+
+
+@operator("coord_transform")
+def coord_transform(
+    points: Operand,
+    /,
+    *,
+    M: PerSample | None = None,
+    T: PerSample | None = None,
+    MT: PerSample | None = None,
+    dtype: types.DALIDataType = types.FLOAT,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
+    """`M @ point + T`, for each point along the last axis.
+
+    Args:
+        M: A matrix, row by row, per sample. One number scales all coordinates.
+        T: A value for each of its rows, or one for all, per sample.
+        MT: Both, with `T` as the last column, as `transforms.*` make them.
+        dtype: For an integer type, values are rounded and clamped to its range.
+    """
+    at_most_one(MT=MT, M=M)
+    at_most_one(MT=MT, T=T)
+    given = per_sample("M", 1 if M is None else M, ()) if MT is None else per_sample("MT", MT, ())
+    return node(
+        "coord_transform",
+        points,
+        matrix=given,
+        shift=None if MT is not None else per_sample("T", 0 if T is None else T, ()),
+        dtype=numpy_type(dtype),
+    )

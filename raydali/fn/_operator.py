@@ -31,7 +31,7 @@ class _Call:
     origin: Origin
     device: str | None
     name: str | None
-    streams: dict[Draws, Draws] = field(default_factory=dict)
+    streams: dict[tuple[str, Draws], Draws] = field(default_factory=dict)
 
 
 _call: contextvars.ContextVar[_Call] = contextvars.ContextVar("raydali.call")
@@ -94,7 +94,7 @@ def node(op: str, *values: Operand, **args: Any) -> DataNode:
     call = _call.get()
     inputs = tuple(constant(value, call.origin) for value in values)
     if "draws" in args:  # the sets of inputs share one stream, so an image and its mask stay alike
-        args["draws"] = call.streams.setdefault(args["draws"], args["draws"])
+        args["draws"] = call.streams.setdefault((op, args["draws"]), args["draws"])
     on_gpu = call.device in ("gpu", "mixed") or any(source.device == "gpu" for source in inputs)
     return DataNode(op, inputs, args, call.origin, "gpu" if on_gpu else "cpu", call.name)
 

@@ -20,13 +20,11 @@ from raydali.fn._arguments import (
     per_sample,
     switch,
 )
-from raydali.fn._fill import constant
 from raydali.fn._operator import node, operator
 
 __all__ = [
     "cast_like",
     "cat",
-    "constant",
     "copy",
     "expand_dims",
     "one_hot",

@@ -186,3 +186,26 @@ def test_random_arrays_have_dalis_types_shapes_and_layouts(alike):
     calls += ["choice(n)", "choice(image)", "choice(image, shape=[4])", "choice([1.5, 2], image)"]
     calls += ["choice(image, shape=[1, 2])"]
     alike([*(f"fn.zeros_like(fn.random.{call})" for call in calls), "fn.batch_permutation() * 0"])
+
+
+def test_boxes_and_points_move_as_in_dali(alike):
+    calls = [
+        "bb_flip(X)",
+        "bb_flip(X, ltrb=True, horizontal=n % 2, vertical=n // 3)",
+        "bb_flip(fn.reshape(X, shape=[-1]), horizontal=0, vertical=1)",
+        "bb_flip(X[:0])",
+        "bbox_paste(X, ratio=n * 0.7)",
+        "bbox_paste(X, ratio=3.0, paste_x=1.0, paste_y=n / 7, ltrb=True)",
+        "coord_flip(X[:, :1])",
+        "coord_flip(X[:, :2], layout='yx', center_x=n / 3)",
+        "coord_flip(X[:, :3], flip_x=0, flip_y=n % 2, flip_z=1, center_z=-2.0)",
+        "coord_transform(X)",
+        "coord_transform(X, M=n / 2, T=[1.0, 2, 3, 4])",
+        "coord_transform(X[:, :2], M=[1.0, 2, 3, 4, 5, 6], T=n * 1.0)",
+        "coord_transform(X[:, :3], MT=X[:2])",
+        "coord_transform(X[:, :2], MT=np.array([[900.0, 0, 3]]), dtype=types.UINT8)",
+        "coord_transform(X, MT=2.0)",
+    ]
+    inputs = [f"fn.reshape({x}[:, :4, 0] / 256, layout='')" for x in ("dense", "dense[:n]")]
+    texts = [f"fn.{call}".replace("X", x) for call in calls for x in inputs]
+    alike([*texts, "fn.coord_transform(image, M=[0.25, 0.5, 0.25])"], atol=1e-6)

@@ -1,0 +1,99 @@
+"""A batch's boxes as one table, and their encoding for a detector's anchors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raydali import _native
+from raydali._graph.samples import Array, SampleError, Samples
+from raydali._graph.values import Table
+from raydali._kernels.registry import Context, kernel, require
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """The boxes of all samples, one after another, so that NumPy takes them in one call."""
+
+    rows: Array  # four floats each
+    counts: Array  # for each sample
+
+    @classmethod
+    def of(cls, samples: Samples, labels: Samples | None) -> "Boxes":
+        arrays = list(samples)
+        require(
+            np.array([array.shape[1:] == (4,) or array.shape == (0,) for array in arrays]),
+            lambda sample: f"its boxes have shape {arrays[sample].shape}, and need rows of 4",
+        )
+        counts = np.array([len(array) for array in arrays])
+        if labels is not None:
+            require(
+                np.array([len(own) if own.ndim else -1 for own in labels]) == counts,
+                lambda n: f"it has {counts[n]} boxes, and labels of shape {labels[n].shape}",
+            )
+        boxes = cls(np.concatenate([a.reshape(-1, 4) for a in arrays], dtype=np.float32), counts)
+        boxes.require(np.isfinite(boxes.rows), "is not finite")
+        return boxes
+
+    @property
+    def starts(self) -> Array:
+        first: Array = np.cumsum(self.counts) - self.counts
+        return first
+
+    @property
+    def owners(self) -> Array:
+        """The sample of each row."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def split(self, values: Array) -> list[Array]:
+        """`values`, of which there is one for each row, by sample."""
+        spans = zip(self.starts.tolist(), self.counts.tolist(), strict=True)
+        return [values[start : start + count] for start, count in spans]
+
+    def require(self, holds: Array, cause: str) -> None:
+        """Raises for the first box whose row of `holds` is not all true."""
+        if not holds.all():
+            row = holds.all(axis=1).argmin()
+            raise SampleError(int(self.owners[row]), f"the box {self.rows[row]} {cause}")
+
+
+@kernel("box_encoder")
+def box_encoder(
+    context: Context,
+    samples: Samples,
+    labels: Samples,
+    *,
+    anchors: Table,
+    criteria: float,
+    offset: bool,
+    means: tuple[float, ...],
+    stds: tuple[float, ...],
+) -> tuple[Samples, Samples]:
+    """`anchors` has a row for each of left, top, right and bottom."""
+    boxes, cpu = Boxes.of(samples, labels), context.cpu
+    classes = np.concatenate([own.ravel() for own in labels])
+    if len(classes) != len(boxes.rows):
+        raise SampleError(0, f"each box needs one label, and they have shape {labels[0].shape}")
+    count = anchors.array.shape[1]
+    matches = np.asarray(cpu.buffers.batch([(count,)] * len(context), np.int32))
+    _native.match_boxes(cpu.workers, boxes.split(boxes.rows), anchors.array, criteria, matches)
+
+    # Few anchors have a match, so all get the default first.
+    owners, places = np.divmod(np.flatnonzero(matches >= 0), count)
+    rows = boxes.starts[owners] + matches[owners, places]
+    found, defaults = _centred(boxes.rows)[rows], _centred(anchors.array.T)
+    if offset:
+        centres, sizes = defaults[places, :2], defaults[places, 2:]
+        with np.errstate(all="ignore"):
+            found = np.hstack([(found[:, :2] - centres) / sizes, np.log(found[:, 2:] / sizes)])
+        found = (found - np.array(means, np.float32)) / np.array(stds, np.float32)
+    encoded = np.asarray(cpu.buffers.batch([(count, 4)] * len(context), np.float32))
+    named = np.asarray(cpu.buffers.batch([(count,)] * len(context), classes.dtype))
+    encoded[:], named[:] = 0 if offset else defaults, 0
+    encoded[owners, places], named[owners, places] = found, classes[rows]
+    return Samples(encoded), Samples(named)
+
+
+def _centred(corners: Array) -> Array:
+    """From (left, top, right, bottom) to the centre, the width and the height."""
+    low, high = corners[:, :2], corners[:, 2:]
+    return np.ascontiguousarray(np.hstack([(low + high) / 2, high - low]))
