@@ -203,9 +203,9 @@ def test_boxes_and_points_move_as_in_dali(alike):
         "coord_transform(X, M=n / 2, T=[1.0, 2, 3, 4])",
         "coord_transform(X[:, :2], M=[1.0, 2, 3, 4, 5, 6], T=n * 1.0)",
         "coord_transform(X[:, :3], MT=X[:2])",
-        "coord_transform(X[:, :2], MT=np.array([[900.0, 0, 3]]), dtype=types.UINT8)",
         "coord_transform(X, MT=2.0)",
     ]
     inputs = [f"fn.reshape({x}[:, :4, 0] / 256, layout='')" for x in ("dense", "dense[:n]")]
     texts = [f"fn.{call}".replace("X", x) for call in calls for x in inputs]
+    texts += ["fn.coord_transform(image, MT=np.array([[2.0, 0.25, 0, -40]]), dtype=types.UINT8)"]
     alike([*texts, "fn.coord_transform(image, M=[0.25, 0.5, 0.25])"], atol=1e-6)
