@@ -1,97 +1,123 @@
-"""The ImageNet training recipe on each loader, set up as its own documentation recommends.
+"""ImageNet's recipes on each loader, set up as its own documentation recommends.
 
-Each takes the same paths and labels, and endlessly yields float32 batches of (N, 3, 224, 224).
+Each imports its library when it starts, and endlessly yields float32 batches of (N, 3, side, side).
 """
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
-from torch.utils.dlpack import from_dlpack
-
-import raydali
-from raydali._recipes import MEAN, STD, imagenet_training
-from raydali.plugin.pytorch import DALIClassificationIterator
 
 Batches: TypeAlias = Iterator[torch.Tensor]
 
-BATCH = 64
 CORES = len(os.sched_getaffinity(0))
-PARTIAL = raydali.LastBatchPolicy.PARTIAL  # no padding, so every sample is a valid one
+MEAN = [0.485 * 255, 0.456 * 255, 0.406 * 255]
+STD = [0.229 * 255, 0.224 * 255, 0.225 * 255]
 
 
-def _epochs(shard: raydali.Shard) -> Batches:
-    batches = DALIClassificationIterator(shard)
+@dataclass(frozen=True)
+class Job:
+    """Training takes a random resized crop and a flip. Validation resizes, and crops the centre."""
+
+    paths: list[str]
+    labels: list[int]
+    training: bool = True
+    side: int = 224
+    batch: int = 64
+
+    def pipeline(self, library: Any, **settings: Any) -> Any:
+        """raydali and DALI get the same text."""
+        fn = library.fn
+        with library.Pipeline(self.batch, CORES, device_id=None, seed=0, **settings) as pipe:
+            files, labels = fn.readers.file(
+                files=self.paths, labels=self.labels, random_shuffle=self.training
+            )
+            if self.training:
+                images = fn.resize(fn.decoders.image_random_crop(files), size=[self.side] * 2)
+                last = {"mirror": fn.random.coin_flip()}
+            else:
+                images = fn.resize(fn.decoders.image(files), resize_shorter=256)
+                last = {"crop": [self.side] * 2}
+            pipe.set_outputs(fn.crop_mirror_normalize(images, mean=MEAN, std=STD, **last), labels)
+        return pipe
+
+
+def _epochs(open_shard: Callable[..., Any]) -> Batches:
+    from raydali.plugin.pytorch import DALIClassificationIterator, LastBatchPolicy
+
+    # No padding, so every sample that is counted is a valid one.
+    batches = DALIClassificationIterator(open_shard(last_batch_policy=LastBatchPolicy.PARTIAL))
     while True:
         yield from (batch["data"] for (batch,) in batches)
 
 
-def in_process(paths: list[str], labels: list[int]) -> Batches:
-    pipe = imagenet_training(files=paths, labels=labels, batch_size=BATCH, num_threads=CORES)
-    yield from _epochs(pipe.shard(last_batch_policy=PARTIAL))
+def in_process(job: Job, cache: str | None = None) -> Batches:
+    import raydali
+
+    yield from _epochs(job.pipeline(raydali, cache=cache).shard)
 
 
-def on_loaders(paths: list[str], labels: list[int]) -> Batches:
-    pipe = imagenet_training(files=paths, labels=labels, batch_size=BATCH)
+def on_loaders(job: Job) -> Batches:
+    import raydali
+
     with raydali.Cluster(num_loaders=CORES) as cluster:
-        yield from _epochs(cluster.serve(pipe, last_batch_policy=PARTIAL).shard())
+        yield from _epochs(lambda **how: cluster.serve(job.pipeline(raydali), **how).shard())
 
 
-def dali(paths: list[str], labels: list[int]) -> Batches:
-    from nvidia.dali import Pipeline, fn
+def dali(job: Job) -> Batches:
+    from nvidia import dali
 
-    with Pipeline(BATCH, CORES, device_id=None, exec_dynamic=True) as pipe:
-        files, classes = fn.readers.file(files=paths, labels=labels, random_shuffle=True)
-        images = fn.resize(fn.decoders.image_random_crop(files), size=[224, 224])
-        images = fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=fn.random.coin_flip())
-        pipe.set_outputs(images, classes)
+    pipe = job.pipeline(dali, exec_dynamic=True)
     while True:  # through DLPack, which spares DALI the copy that its own iterator makes
-        yield from_dlpack(pipe.run()[0].as_tensor())
+        yield torch.utils.dlpack.from_dlpack(pipe.run()[0].as_tensor())
 
 
-def _torchvision_recipe() -> Callable[[torch.Tensor], torch.Tensor]:
+def _torchvision_recipe(training: bool, side: int) -> Callable[[torch.Tensor], torch.Tensor]:
     """From the bytes of a file. It stays in 8-bit tensors, which is torchvision's fastest way."""
     from torchvision.io import decode_image
     from torchvision.transforms import v2
 
+    if training:
+        geometry = [v2.RandomResizedCrop(side, antialias=True), v2.RandomHorizontalFlip()]
+    else:
+        geometry = [v2.Resize(256, antialias=True), v2.CenterCrop(side)]
     augment = v2.Compose(
-        [
-            v2.RandomResizedCrop(224, antialias=True),
-            v2.RandomHorizontalFlip(),
-            v2.ToDtype(torch.float32),
-            v2.Normalize(MEAN, STD, inplace=True),
-        ]
+        [*geometry, v2.ToDtype(torch.float32), v2.Normalize(MEAN, STD, inplace=True)]
     )
     return lambda file: augment(decode_image(file, mode="RGB"))
 
 
-def dataloader(paths: list[str], labels: list[int]) -> Batches:
+def dataloader(job: Job) -> Batches:
     from torchvision.io import read_file
 
-    recipe = _torchvision_recipe()
+    recipe = _torchvision_recipe(job.training, job.side)
 
     class Images(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
         def __len__(self) -> int:
-            return len(paths)
+            return len(job.paths)
 
         def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-            return recipe(read_file(paths[index])), labels[index]
+            return recipe(read_file(job.paths[index])), job.labels[index]
 
     loader = torch.utils.data.DataLoader(
-        Images(), BATCH, shuffle=True, num_workers=CORES, persistent_workers=True
+        Images(), job.batch, shuffle=job.training, num_workers=CORES, persistent_workers=True
     )
     for _ in itertools.count():
         yield from (images for images, _ in loader)
 
 
-def ray_data(paths: list[str], labels: list[int]) -> Batches:
+def ray_data(job: Job) -> Batches:
     import numpy as np
     import ray
 
+    training, side = job.training, job.side
+
     def transform(batch: dict[str, Any]) -> dict[str, Any]:
-        recipe = _torchvision_recipe()
+        recipe = _torchvision_recipe(training, side)
         files = (torch.from_numpy(np.fromfile(path, np.uint8)) for path in batch["path"])
         return {
             "image": np.stack([recipe(file).numpy() for file in files]),
@@ -100,22 +126,25 @@ def ray_data(paths: list[str], labels: list[int]) -> Batches:
 
     ray.init(include_dashboard=False, object_store_memory=2 << 30, log_to_driver=False)
     ray.data.DataContext.get_current().enable_progress_bars = False
-    rows = [{"path": path, "label": label} for path, label in zip(paths, labels, strict=True)]
+    rows = [
+        {"path": path, "label": label} for path, label in zip(job.paths, job.labels, strict=True)
+    ]
     # Reading in the same task as decoding keeps the encoded and the full-size images out of the
     # object store, and shuffling only the blocks' order is its cheapest shuffle.
-    files = ray.data.from_items(rows, override_num_blocks=len(rows) // (2 * BATCH))
-    images = files.randomize_block_order().map_batches(transform, batch_size=BATCH)
+    files = ray.data.from_items(rows, override_num_blocks=len(rows) // (2 * job.batch))
+    images = files.randomize_block_order().map_batches(transform, batch_size=job.batch)
     try:
         for _ in itertools.count():
-            yield from (batch["image"] for batch in images.iter_torch_batches(batch_size=BATCH))
+            yield from (batch["image"] for batch in images.iter_torch_batches(batch_size=job.batch))
     finally:
         ray.shutdown()
 
 
-CONTENDERS: dict[str, Callable[[list[str], list[int]], Batches]] = {
-    "raydali, in process": in_process,
-    f"raydali, {CORES} loaders": on_loaders,
-    "DALI, CPU": dali,
+CONTENDERS: dict[str, Callable[[Job], Batches]] = {
+    "raydali": in_process,
+    "raydali, loaders": on_loaders,
+    "raydali, cached": functools.partial(in_process, cache="8GB"),
+    "DALI": dali,
     "PyTorch DataLoader": dataloader,
     "Ray Data": ray_data,
 }

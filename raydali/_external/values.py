@@ -1,7 +1,7 @@
 """Turning what the user's code returns into samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,11 +52,9 @@ class Form:
 
     def sample(self, returned: Any) -> Fed:
         """One sample, as a batch of one. It is left to `checked` once it has joined the others."""
-        if self.several and isinstance(returned, Labelled):
-            items = [Labelled(item, returned.label) for item in self._items(returned.data)]
-        else:
-            items = self._items(returned)
-        return self._fed([[item] for item in items])
+        if isinstance(returned, Labelled):
+            return replace(self.sample(returned.data), labels=(str(returned.label),))
+        return self._fed([[item] for item in self._items(returned)])
 
     def batch(self, returned: Any) -> Fed:
         batches = self._items(returned)

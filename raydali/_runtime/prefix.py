@@ -109,7 +109,7 @@ def _through(
     places, kept = np.flatnonzero(missing), not shelf.full
     made: Sequence[Any] = make(places, kept)
     if kept:
-        shelf.keep([indices[place] for place in places], made)
+        shelf.keep([indices[place] for place in places.tolist()], made)
     if not hits:
         return list(made)
     order = np.argsort(
