@@ -30,15 +30,17 @@ class Samples:
 
     @property
     def on_gpu(self) -> bool:
-        return hasattr(self[0], "__cuda_array_interface__")
+        first = self.data[0] if isinstance(self.data, Sequence) else self.data
+        return hasattr(type(first), "__cuda_array_interface__")  # to read it would lend the memory
 
     def on_host(self) -> "Samples":
-        """The same samples as NumPy arrays."""
+        """The same samples as NumPy arrays. From a GPU they come in scarce, pinned memory."""
         if not self.on_gpu:
             return self
         data: Any = self.data
-        copied = [array.get() for array in data] if isinstance(data, Sequence) else data.get()
-        return Samples(copied, self.layout)
+        if isinstance(data, Sequence):
+            return Samples(data[0].device.download(data), self.layout)
+        return Samples(data.device.download([data])[0], self.layout)
 
     def take(self, places: Sequence[int]) -> "Samples":
         """The samples at `places`. Small ones stay one array, and large ones are not copied."""

@@ -1,16 +1,42 @@
 """The GPU backend. Importing this module imports nothing of CUDA."""
 
-from raydali._kernels.backend import Backend
-from raydali.errors import PipelineError
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from raydali._kernels.gpu import stack
+from raydali._kernels.gpu.stack import GpuUnavailable
+from raydali.errors import PipelineError, RayDaliError
+
+if TYPE_CHECKING:
+    from raydali._kernels.gpu.backend import Gpu
+
+__all__ = ["GpuUnavailable", "open_gpu"]
 
 
-class GpuUnavailable(PipelineError):
-    """There is no GPU that works. The message names what is missing, and how to get it."""
-
-
-def open_gpu(threads: int, device_id: int | None, *, decodes: bool) -> Backend:
+def open_gpu(threads: int, device_id: int | None, *, decodes: bool) -> Gpu:
     """The backend on one GPU, or with None on the one that this thread is using.
 
     A rank that only finishes what loaders send never `decodes`, and so needs no nvJPEG.
     """
-    raise GpuUnavailable("raydali has no GPU kernels.")
+    if device_id is not None and device_id < 0:  # DALI's way to ask for none
+        raise GpuUnavailable(f"device_id is {device_id}, which names no GPU.")
+    driver = stack.driver()
+    if device_id is not None and device_id >= len(driver.gpus):
+        raise PipelineError(
+            f"device_id is {device_id}, and this process sees {len(driver.gpus)} GPU(s).\n"
+            "Pass the rank within this machine, or None for the current GPU."
+        )
+    cuda = stack.cupy(driver).cuda_major
+    library = stack.nvjpeg(cuda) if decodes else None
+    try:
+        from raydali._kernels.gpu.start import start  # imports CuPy
+
+        return start(threads, device_id, driver.gpus, library)
+    except RayDaliError:
+        raise
+    except Exception as error:  # CuPy has many kinds, for NVRTC, its headers and the driver
+        raise GpuUnavailable(
+            f"The GPU does not work ({type(error).__name__}: {error}). "
+            f"Run `raydali doctor`, or {stack.install(cuda)}."
+        ) from error

@@ -1,0 +1,135 @@
+"""Driving one of nvJPEG's decoders over a batch."""
+
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raydali._graph.samples import Array
+from raydali._kernels.gpu import nvjpeg
+from raydali._kernels.gpu.device import Device
+from raydali._kernels.gpu.memory import OutOfMemory
+from raydali._kernels.gpu.nvjpeg import Nvjpeg, NvjpegError
+
+ENGINE, CUDA = "hardware engine", "CUDA decoder"
+
+# Refuse what is damaged, and upsample chroma as libjpeg does.
+_FLAGS = nvjpeg.FLAGS_BITSTREAM_STRICT | nvjpeg.FLAGS_UPSAMPLING_WITH_INTERPOLATION
+
+
+@dataclass(frozen=True)
+class _State:
+    """What one thread at a time may use."""
+
+    decoder: int
+    parser: int
+
+
+class Decoder:
+    """The hardware engine or the CUDA decoder, of the GPU that is current when it is made."""
+
+    def __init__(self, library: Nvjpeg, name: str) -> None:
+        self.name = name
+        self._library = library
+        backend = nvjpeg.BACKEND_HARDWARE if name == ENGINE else nvjpeg.BACKEND_DEFAULT
+        self._handle = library.ask("nvjpegCreateEx", backend, None, None, _FLAGS)
+        self._idle = collections.deque([self._new_state()])
+
+    def decode(self, files: Sequence[Array], images: Array, output: int, device: Device) -> Array:
+        """Decodes each file that it can into its `nvjpeg.IMAGE`, and returns which it could.
+
+        When this returns, nvJPEG has finished with the files, the images and its own state.
+        """
+        pointers = np.array([file.ctypes.data for file in files], np.uintp)
+        lengths = np.array([file.size for file in files], np.uintp)
+        with self._state() as state:
+            done = np.ones(len(files), bool)
+            if self.name == ENGINE:
+                done[:] = [
+                    self._supports(state, pointer, length)
+                    for pointer, length in zip(pointers.tolist(), lengths.tolist(), strict=True)
+                ]
+            # One bad file fails them all. The others must still be decoded here, and not by another
+            # decoder, or their pixels would depend on their neighbours.
+            pending = [np.flatnonzero(done)] if done.any() else []
+            while pending:
+                some = pending.pop()
+                if self._run(state, pointers[some], lengths[some], images[some], output, device):
+                    continue
+                if len(some) == 1:
+                    done[some] = False
+                else:
+                    pending += np.array_split(some, 2)
+        return done
+
+    def _supports(self, state: _State, pointer: int, length: int) -> bool:
+        library, handle = self._library, self._handle
+        try:
+            # All of the file, and not just its header, so that damage is kept from the engine.
+            library.call("nvjpegJpegStreamParse", handle, pointer, length, 0, 0, state.parser)
+            return library.ask("nvjpegDecodeBatchedSupported", handle, state.parser) == 0  # sic
+        except NvjpegError as error:
+            _raise_if_out_of_memory(error)
+            return False
+
+    def _run(
+        self,
+        state: _State,
+        pointers: Array,
+        lengths: Array,
+        images: Array,
+        output: int,
+        device: Device,
+    ) -> bool:
+        call, own = self._library.call, (self._handle, state.decoder)
+        tables = (table.ctypes.data for table in (pointers, lengths, images))
+        try:
+            call("nvjpegDecodeBatchedInitialize", *own, len(images), 1, output)  # also resets it
+            call("nvjpegDecodeBatched", *own, *tables, device.stream)
+        except NvjpegError as error:
+            _raise_if_out_of_memory(error)
+            return False
+        finally:
+            device.wait()  # a call that fails may have queued work too
+        return True
+
+    @contextlib.contextmanager
+    def _state(self) -> Iterator[_State]:
+        try:
+            state = self._idle.pop()
+        except IndexError:
+            state = self._new_state()
+        try:
+            yield state
+        finally:
+            self._idle.append(state)
+
+    def _new_state(self) -> _State:
+        library, handle = self._library, self._handle
+        try:
+            decoder = library.ask("nvjpegJpegStateCreate", handle)
+            if self.name == ENGINE:  # whatever the sizes, this makes the engine pool its memory
+                sizes = 1, 1, 1, nvjpeg.CSS_444, nvjpeg.OUTPUT_RGBI
+                library.call("nvjpegDecodeBatchedPreAllocate", handle, decoder, *sizes)
+            return _State(decoder, library.ask("nvjpegJpegStreamCreate", handle))
+        except NvjpegError as error:
+            _raise_if_out_of_memory(error)
+            raise
+
+
+_DECODERS: dict[tuple[int, str], Decoder] = {}
+
+
+def decoder_of(device: Device, library: Nvjpeg, name: str) -> Decoder:
+    """All pipelines share these, and none is destroyed: in a finalizer, that can crash at exit."""
+    if (key := (device.id, name)) not in _DECODERS:
+        with device.batch():
+            _DECODERS[key] = Decoder(library, name)
+    return _DECODERS[key]
+
+
+def _raise_if_out_of_memory(error: NvjpegError) -> None:
+    if error.status == nvjpeg.STATUS_ALLOCATOR_FAILURE:
+        raise OutOfMemory("memory for nvJPEG") from None
