@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
+from raydali.errors import PipelineError
 from raydali.plugin.base_iterator import LastBatchPolicy, _Iterator, _Pipelines
 from raydali.tensors import TensorList
 
@@ -13,8 +15,9 @@ __all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy
 class DALIGenericIterator(_Iterator[torch.Tensor]):
     """Yields a list with a dictionary of tensors for each pipeline or shard.
 
-    The tensors are the caller's to keep and to change. A `for` loop runs through the rest of the
-    current epoch, whether or not the script calls `reset()`.
+    The tensors are the caller's to keep and to change. Outputs on a GPU are CUDA tensors, ready
+    for the current stream. A `for` loop runs through the rest of the current epoch, whether or not
+    the script calls `reset()`.
 
     Args:
         pipelines: A pipeline or a shard, or a list of them.
@@ -31,7 +34,20 @@ class DALIGenericIterator(_Iterator[torch.Tensor]):
     """
 
     def _convert(self, output: TensorList) -> torch.Tensor:
-        return torch.from_numpy(output.as_array())
+        if output.device == "cpu":
+            return torch.from_numpy(output.as_array())
+        if not torch.cuda.is_available():
+            raise PipelineError(
+                "It is on the GPU, which this build of PyTorch cannot use.\n"
+                "Install one for this driver's CUDA, or end the pipeline with .cpu()."
+            )
+        # A copy, so that PyTorch's allocator knows every stream that the tensor is used on.
+        array = output._dense()
+        device = torch.device("cuda", array.device.id)
+        dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+        tensor = torch.empty(array.shape, dtype=dtype, device=device)
+        array.copy_to(tensor.data_ptr(), torch.cuda.current_stream(device).cuda_stream)
+        return tensor
 
 
 class DALIClassificationIterator(DALIGenericIterator):

@@ -12,7 +12,7 @@ from raydali._graph.samples import Array, BadBytes, Samples
 from raydali._kernels.cpu import Cpu
 from raydali._kernels.gpu import nvjpeg
 from raydali._kernels.gpu.array import DeviceArray
-from raydali._kernels.gpu.decoder import Decoder
+from raydali._kernels.gpu.decoder import Decoder, Outcome
 from raydali._kernels.gpu.device import Device
 from raydali._kernels.gpu.jobs import IMAGE, JOBS, packed, turned
 from raydali._kernels.gpu.markers import is_ordinary
@@ -194,10 +194,10 @@ class Gpu:
         done = np.zeros(len(files), bool)
         for decoder in self.decoders:
             if waiting.any():
-                took = decoder.decode(_where(waiting, files), targets[waiting], output, self.device)
-                done[waiting] = took
-                waiting &= ~done
-                self.decoded[decoder.name] += int(took.sum())
+                fate = decoder.decode(_where(waiting, files), targets[waiting], output, self.device)
+                self.decoded[decoder.name] += int((fate == Outcome.DECODED).sum())
+                done[waiting] = fate == Outcome.DECODED
+                waiting[np.flatnonzero(waiting)] = fate == Outcome.UNSUPPORTED
 
         images["shape"][:, 2] = shapes[:, 2]
         flips = np.column_stack([orientations & 1, orientations & 2, np.full(len(files), bgr)])

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,12 @@ ENGINE, CUDA = "hardware engine", "CUDA decoder"
 
 # Refuse what is damaged, and upsample chroma as libjpeg does.
 _FLAGS = nvjpeg.FLAGS_BITSTREAM_STRICT | nvjpeg.FLAGS_UPSAMPLING_WITH_INTERPOLATION
+
+
+class Outcome(enum.IntEnum):
+    UNSUPPORTED = 0  # the next decoder may try
+    DECODED = 1
+    REFUSED = 2  # it may be corrupt, which is for the CPU to say
 
 
 @dataclass(frozen=True)
@@ -38,41 +45,41 @@ class Decoder:
         self._idle = collections.deque([self._new_state()])
 
     def decode(self, files: Sequence[Array], images: Array, output: int, device: Device) -> Array:
-        """Decodes each file that it can into its `nvjpeg.IMAGE`, and returns which it could.
+        """Decodes each file that it can into its `nvjpeg.IMAGE`, and returns each `Outcome`.
 
         When this returns, nvJPEG has finished with the files, the images and its own state.
         """
         pointers = np.array([file.ctypes.data for file in files], np.uintp)
         lengths = np.array([file.size for file in files], np.uintp)
         with self._state() as state:
-            done = np.ones(len(files), bool)
+            outcomes = np.full(len(files), Outcome.DECODED)
             if self.name == ENGINE:
-                done[:] = [
-                    self._supports(state, pointer, length)
-                    for pointer, length in zip(pointers.tolist(), lengths.tolist(), strict=True)
-                ]
+                spans = zip(pointers.tolist(), lengths.tolist(), strict=True)
+                outcomes[:] = [self._foresee(state, *span) for span in spans]
+            taken = np.flatnonzero(outcomes == Outcome.DECODED)
             # One bad file fails them all. The others must still be decoded here, and not by another
             # decoder, or their pixels would depend on their neighbours.
-            pending = [np.flatnonzero(done)] if done.any() else []
+            pending = [taken] if len(taken) else []
             while pending:
                 some = pending.pop()
                 if self._run(state, pointers[some], lengths[some], images[some], output, device):
                     continue
                 if len(some) == 1:
-                    done[some] = False
+                    outcomes[some] = Outcome.REFUSED
                 else:
                     pending += np.array_split(some, 2)
-        return done
+        return outcomes
 
-    def _supports(self, state: _State, pointer: int, length: int) -> bool:
+    def _foresee(self, state: _State, pointer: int, length: int) -> Outcome:
         library, handle = self._library, self._handle
         try:
             # All of the file, and not just its header, so that damage is kept from the engine.
             library.call("nvjpegJpegStreamParse", handle, pointer, length, 0, 0, state.parser)
-            return library.ask("nvjpegDecodeBatchedSupported", handle, state.parser) == 0  # sic
+            answer = library.ask("nvjpegDecodeBatchedSupported", handle, state.parser)
         except NvjpegError as error:
             _raise_if_out_of_memory(error)
-            return False
+            return Outcome.REFUSED
+        return Outcome.DECODED if answer == 0 else Outcome.UNSUPPORTED  # 0 does mean yes
 
     def _run(
         self,
