@@ -12,14 +12,12 @@ from raydali._graph.samples import Array, BadBytes, Samples
 from raydali._kernels.cpu import Cpu
 from raydali._kernels.gpu import nvjpeg
 from raydali._kernels.gpu.array import DeviceArray
-from raydali._kernels.gpu.decoder import Decoder, Outcome
+from raydali._kernels.gpu.decoder import Decoder, Outcome, tasks_for
 from raydali._kernels.gpu.device import Device
 from raydali._kernels.gpu.jobs import IMAGE, JOBS, packed, turned
 from raydali._kernels.gpu.markers import is_ordinary
 from raydali._kernels.view import View
 from raydali.types import INTERP_NN
-
-_ALIGNMENT = 256  # of each decoded image, as if it had an allocation of its own
 
 
 class Gpu:
@@ -182,26 +180,18 @@ class Gpu:
         swap = orientations & 4 != 0
         stored = np.where(swap[:, None], shapes[:, [1, 0, 2]], shapes)
         stored[:, 2] = channels
-        waiting = np.array([bool(self.decoders) and is_ordinary(file) for file in files])
-        sizes = -(-stored.prod(axis=1) // _ALIGNMENT) * _ALIGNMENT * waiting
-        start = self.device.reserve(int(sizes.sum())).address
-        images = packed(start + sizes.cumsum() - sizes, stored, 1)
-
-        targets = np.zeros(len(files), nvjpeg.IMAGE)
-        targets["channel"][:, 0] = images["address"]
-        targets["pitch"][:, 0] = images["strides"][:, 0]
         output = nvjpeg.OUTPUT_Y if channels == 1 else nvjpeg.OUTPUT_RGBI
-        done = np.zeros(len(files), bool)
+        tasks = tasks_for(files, stored, self.device)
+        outcomes = np.array([Outcome.UNSUPPORTED if is_ordinary(f) else Outcome.REFUSED for f in files])
         for decoder in self.decoders:
-            if waiting.any():
-                fate = decoder.decode(_where(waiting, files), targets[waiting], output, self.device)
-                self.decoded[decoder.name] += int((fate == Outcome.DECODED).sum())
-                done[waiting] = fate == Outcome.DECODED
-                waiting[np.flatnonzero(waiting)] = fate == Outcome.UNSUPPORTED
+            if (waiting := outcomes == Outcome.UNSUPPORTED).any():
+                outcomes[waiting] = decoder.decode(tasks[waiting], output, self.device)
+                self.decoded[decoder.name] += int((outcomes[waiting] == Outcome.DECODED).sum())
 
+        images = packed(tasks["image"]["channel"][:, 0], stored, 1)
         images["shape"][:, 2] = shapes[:, 2]
         flips = np.column_stack([orientations & 1, orientations & 2, np.full(len(files), bgr)])
-        return turned(images, swap, flips != 0), done
+        return turned(images, swap, flips != 0), outcomes == Outcome.DECODED
 
 
 def _where(chosen: Array, items: Sequence[Any]) -> list[Any]:

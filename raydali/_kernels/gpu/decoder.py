@@ -18,6 +18,23 @@ ENGINE, CUDA = "hardware engine", "CUDA decoder"
 
 # Refuse what is damaged, and upsample chroma as libjpeg does.
 _FLAGS = nvjpeg.FLAGS_BITSTREAM_STRICT | nvjpeg.FLAGS_UPSAMPLING_WITH_INTERPOLATION
+_ALIGNMENT = 256  # of each image, as if it had an allocation of its own
+
+# A file in host memory, and where on the GPU it is to be decoded to.
+TASK = np.dtype([("file", np.uintp), ("length", np.uintp), ("image", nvjpeg.IMAGE)])
+
+
+def tasks_for(files: Sequence[Array], shapes: Array, device: Device) -> Array:
+    """A `TASK` for each file, with room for the height, width and channels that it stores."""
+    device.hold(files)
+    tasks = np.zeros(len(files), TASK)
+    tasks["file"] = [file.ctypes.data for file in files]
+    tasks["length"] = [file.size for file in files]
+    sizes = -(-shapes.prod(axis=1) // _ALIGNMENT) * _ALIGNMENT
+    start = device.reserve(int(sizes.sum())).address
+    tasks["image"]["channel"][:, 0] = start + sizes.cumsum() - sizes
+    tasks["image"]["pitch"][:, 0] = shapes[:, 1] * shapes[:, 2]
+    return tasks
 
 
 class Outcome(enum.IntEnum):
@@ -44,31 +61,40 @@ class Decoder:
         self._handle = library.ask("nvjpegCreateEx", backend, None, None, _FLAGS)
         self._idle = collections.deque([self._new_state()])
 
-    def decode(self, files: Sequence[Array], images: Array, output: int, device: Device) -> Array:
-        """Decodes each file that it can into its `nvjpeg.IMAGE`, and returns each `Outcome`.
-
-        When this returns, nvJPEG has finished with the files, the images and its own state.
-        """
-        pointers = np.array([file.ctypes.data for file in files], np.uintp)
-        lengths = np.array([file.size for file in files], np.uintp)
-        with self._state() as state:
-            outcomes = np.full(len(files), Outcome.DECODED)
-            if self.name == ENGINE:
-                spans = zip(pointers.tolist(), lengths.tolist(), strict=True)
-                outcomes[:] = [self._foresee(state, *span) for span in spans]
-            taken = np.flatnonzero(outcomes == Outcome.DECODED)
-            # One bad file fails them all. The others must still be decoded here, and not by another
-            # decoder, or their pixels would depend on their neighbours.
-            pending = [taken] if len(taken) else []
-            while pending:
-                some = pending.pop()
-                if self._run(state, pointers[some], lengths[some], images[some], output, device):
-                    continue
-                if len(some) == 1:
-                    outcomes[some] = Outcome.REFUSED
-                else:
-                    pending += np.array_split(some, 2)
+    def decode(self, tasks: Array, output: int, device: Device) -> Array:
+        """Does each `TASK` that it can, and returns each `Outcome`."""
+        outcomes = np.full(len(tasks), Outcome.DECODED)
+        if self.name == ENGINE:
+            with self._state() as state:
+                outcomes[:] = [self._foresee(state, *f) for f in tasks[["file", "length"]].tolist()]
+        # One bad file fails them all. The others must still be decoded here, and not by another
+        # decoder, or their pixels would depend on their neighbours.
+        pending = [np.flatnonzero(outcomes == Outcome.DECODED)]
+        while pending:
+            some = pending.pop()
+            if not len(some) or self.run(tasks[some], output, device):
+                continue
+            if len(some) == 1:
+                outcomes[some] = Outcome.REFUSED
+            else:
+                pending += np.array_split(some, 2)
         return outcomes
+
+    def run(self, tasks: Array, output: int, device: Device) -> bool:
+        """Does all the tasks or fails. Then nvJPEG has finished with their memory, and its own."""
+        call = self._library.call
+        tables = [np.ascontiguousarray(tasks[column]) for column in ("file", "length", "image")]
+        with self._state() as state:
+            own = self._handle, state.decoder
+            try:
+                call("nvjpegDecodeBatchedInitialize", *own, len(tasks), 1, output)  # also resets it
+                call("nvjpegDecodeBatched", *own, *(t.ctypes.data for t in tables), device.stream)
+            except NvjpegError as error:
+                _raise_if_out_of_memory(error)
+                return False
+            finally:
+                device.wait()  # a call that fails may have queued work too
+        return True
 
     def _foresee(self, state: _State, pointer: int, length: int) -> Outcome:
         library, handle = self._library, self._handle
@@ -80,27 +106,6 @@ class Decoder:
             _raise_if_out_of_memory(error)
             return Outcome.REFUSED
         return Outcome.DECODED if answer == 0 else Outcome.UNSUPPORTED  # 0 does mean yes
-
-    def _run(
-        self,
-        state: _State,
-        pointers: Array,
-        lengths: Array,
-        images: Array,
-        output: int,
-        device: Device,
-    ) -> bool:
-        call, own = self._library.call, (self._handle, state.decoder)
-        tables = (table.ctypes.data for table in (pointers, lengths, images))
-        try:
-            call("nvjpegDecodeBatchedInitialize", *own, len(images), 1, output)  # also resets it
-            call("nvjpegDecodeBatched", *own, *tables, device.stream)
-        except NvjpegError as error:
-            _raise_if_out_of_memory(error)
-            return False
-        finally:
-            device.wait()  # a call that fails may have queued work too
-        return True
 
     @contextlib.contextmanager
     def _state(self) -> Iterator[_State]:

@@ -74,6 +74,12 @@ class Device:
         finally:
             cuda.driver.ctxSetCurrent(before)
 
+    def free_and_total(self) -> tuple[int, int]:
+        """The bytes of the GPU's memory, whichever process holds them."""
+        with self.current():
+            free, total = cuda.runtime.memGetInfo()
+        return free, total
+
     @contextlib.contextmanager
     def batch(self, samples: int = 0) -> Iterator[None]:
         """At the end of a thread's outermost one, its work is complete."""
@@ -82,7 +88,7 @@ class Device:
             try:
                 yield
             except OutOfMemory as wanted:
-                free, total = cuda.runtime.memGetInfo()
+                free, total = self.free_and_total()
                 raise PipelineError(
                     f"GPU {self.id} cannot get {wanted} for a batch of {self._batch.samples} "
                     f"samples; {free / 1e6:,.0f} of its {total / 1e6:,.0f} MB are free.\n"

@@ -1,0 +1,336 @@
+"""A GPU made of host memory, for running the real backend where there is none.
+
+CuPy's arrays and the kernels' source are the real ones. What needs a driver is replaced: memory,
+streams, events, launches and nvJPEG. Queued work runs as late as CUDA allows, that is when someone
+waits for it, so memory that is read, recycled or freed too early gives wrong values or a fault.
+"""
+
+import collections
+import ctypes
+import functools
+import io
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import cupy
+import numpy as np
+from PIL import Image
+
+from raydali import tensors
+from raydali._kernels.gpu import decoder, memory, nvjpeg, stack
+from raydali._runtime import executor
+
+SHIM = Path(__file__).parent / "gpu" / "host_shim.h"
+BAD_JPEG = 3
+# A comment in a JPEG that makes the double of nvJPEG fail the batch that holds it.
+POISON = b"nvJPEG fails on this"
+
+SANITIZE = "RAYDALI_TEST_SANITIZE" in os.environ
+_builds = tempfile.TemporaryDirectory()
+_numbers = itertools.count(16)
+
+
+@functools.cache
+def compiled(code):
+    path = f"{_builds.name}/{next(_numbers)}.so"
+    checks = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    flags = checks if SANITIZE else ["-O1"]
+    command = ["g++", "-std=c++17", "-ffp-contract=off", "-shared", "-fPIC", "-include", SHIM]
+    subprocess.run([*command, *flags, "-x", "c++", "-", "-o", path], input=code.encode(), check=True)
+    return ctypes.CDLL(path)
+
+
+def bytes_at(address, size):
+    layout = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=layout))
+
+
+class HostArray(cupy.ndarray):
+    """CuPy's array, but for the export, which would ask the driver about the pointer."""
+
+    def __dlpack__(self, *, stream=None, **options):
+        layout = {"data": (self.data.ptr, False), "typestr": self.dtype.str, "version": 3}
+        layout |= {"shape": self.shape, "strides": self.strides}
+        owner = SimpleNamespace(__array_interface__=layout, memory=self.data.mem)
+        return np.asarray(owner).__dlpack__(**options)
+
+
+def stand_ins(machine):
+    """Each of CuPy's names that is replaced, and its replacement."""
+
+    class PinnedMemory:
+        def __init__(self, size):
+            self.bytes = np.full(size, 0xA5, np.uint8)
+            self.ptr, self.size = self.bytes.ctypes.data, size
+            machine.pinned.add(self)
+
+    class Memory:
+        def __init__(self, size):
+            machine.require_context()
+            if machine.used() + size > machine.capacity:
+                raise cupy.cuda.runtime.CUDARuntimeError(2)
+            self.bytes = np.full(size, 0xA5, np.uint8)
+            self.ptr, self.size = self.bytes.ctypes.data, size
+            machine.memory.add(self)
+            machine.calls["malloc"] += 1
+            # As cudaFree, which waits for the device. Until then the bytes stay.
+            weakref.finalize(self, lambda kept: machine.synchronize(), self.bytes).atexit = False
+
+    class Stream:
+        def __init__(self, non_blocking=False):
+            machine.require_context()
+            machine.expect(non_blocking, "a stream that waits for the default stream")
+            self.ptr = next(_numbers)
+
+        def __enter__(self):
+            machine.thread.stream = self.ptr
+
+        def __exit__(self, *exception):
+            del machine.thread.stream
+
+    class Event:
+        def __init__(self, block=False, disable_timing=False):
+            machine.require_context()
+            self.ptr, self.follows = next(_numbers), None
+            machine.events[self.ptr] = self
+
+        def synchronize(self):
+            machine.run(*self.follows)
+
+    class RawModule:
+        def __init__(self, *, code, options):
+            self._library = compiled(code)
+
+        def get_function(self, name):
+            def kernel(grid, block, args):
+                machine.require_context()
+                machine.expect(grid[1] <= 65535 and block[0] <= 1024, "a launch too large for CUDA")
+                machine.calls[name] += 1
+                (jobs,) = (ctypes.c_void_p(int(argument)) for argument in args)
+                work = self._library.launch, self._library[name], *grid, *block, jobs
+                machine.enqueue(machine.thread.stream, functools.partial(*work))
+
+            return kernel
+
+    def memcpy(dst, src, size, kind, stream):
+        machine.require_context()
+        for address in (dst, src):
+            machine.expect(machine.owns(address, size), "a copy outside device and pinned memory")
+        machine.calls["memcpy"] += 1
+        machine.enqueue(stream, lambda: ctypes.memmove(dst, src, size))
+
+    def record(event, stream):
+        machine.events[event].follows = stream, next(_numbers)
+
+    def set_device(device):
+        machine.thread.context = device + 1
+
+    def set_context(ctx):
+        machine.thread.context = ctx
+
+    def synchronize():
+        machine.calls["deviceSynchronize"] += 1
+        machine.synchronize()
+
+    def context():
+        return getattr(machine.thread, "context", 0)
+
+    return {
+        "cupy.RawModule": RawModule,
+        "cupy.cuda.Event": Event,
+        "cupy.cuda.Memory": Memory,
+        "cupy.cuda.PinnedMemory": PinnedMemory,
+        "cupy.cuda.Stream": Stream,
+        "cupy.cuda.driver.ctxGetCurrent": context,
+        "cupy.cuda.driver.ctxSetCurrent": set_context,
+        "cupy.cuda.runtime.deviceSynchronize": synchronize,
+        "cupy.cuda.runtime.eventRecord": record,
+        "cupy.cuda.runtime.getDevice": lambda: max(context() - 1, 0),
+        "cupy.cuda.runtime.memGetInfo": lambda: (machine.capacity - machine.used(), machine.capacity),
+        "cupy.cuda.runtime.memcpyAsync": memcpy,
+        "cupy.cuda.runtime.setDevice": set_device,
+    }
+
+
+class Machine:
+    """Two GPUs. `faults` lists each misuse of them, in whichever thread."""
+
+    def __init__(self):
+        self.capacity = 1 << 30
+        self.faults = []
+        self.calls = collections.Counter()
+        self.thread = threading.local()
+        self.memory, self.pinned = weakref.WeakSet(), weakref.WeakSet()
+        self.events = weakref.WeakValueDictionary()
+        self.nvjpeg = Nvjpeg(self)
+        self._queues = collections.defaultdict(collections.deque)
+        self._lock = threading.RLock()
+        self._pools = []
+
+    def install(self, patch):
+        for name, stand_in in stand_ins(self).items():
+            patch.setattr(name, stand_in)
+        patch.setattr(cupy, "ndarray", HostArray)
+        patch.setattr(stack, "driver", lambda: stack.Driver((13, 0), ("Double", "Double")))
+        patch.setattr(stack, "nvjpeg", lambda cuda: nvjpeg.Nvjpeg(self.nvjpeg.library()))
+        patch.setattr(decoder, "_DECODERS", {})
+        patch.setattr(tensors, "_uploader", functools.cache(tensors._uploader.__wrapped__))
+        patch.setattr(executor, "ThreadPoolExecutor", self._noted_pool)
+        if SANITIZE:  # so that each array has an allocation of exactly its size
+            patch.setattr(memory.Pool, "take", _take_exactly)
+
+    def stop(self):
+        """Ends all prefetching, which would otherwise go on to the real CuPy."""
+        for pool in self._pools:
+            pool.shutdown(cancel_futures=True)
+
+    def _noted_pool(self, *arguments, **options):
+        self._pools.append(ThreadPoolExecutor(*arguments, **options))
+        return self._pools[-1]
+
+    def expect(self, holds, fault):
+        if not holds:
+            self.faults.append(fault)
+
+    def require_context(self):
+        self.expect(getattr(self.thread, "context", 0), "a call with no GPU chosen")
+
+    def used(self):
+        return sum(block.size for block in _members(self.memory))
+
+    def owns(self, address, size):
+        blocks = _members(self.memory) + _members(self.pinned)
+        return any(b.ptr <= address and address + size <= b.ptr + b.size for b in blocks)
+
+    def enqueue(self, stream, work):
+        with self._lock:
+            self._queues[stream].append((next(_numbers), work))
+
+    def run(self, stream, until=sys.maxsize):
+        with self._lock:
+            queue = self._queues[stream]
+            while queue and queue[0][0] < until:
+                queue.popleft()[1]()
+
+    def synchronize(self):
+        for stream in list(self._queues):
+            self.run(stream)
+
+
+def _take_exactly(pool, size):
+    return memory.Lease(memory.Block(pool._allocate(size)), lambda block: None)
+
+
+def _members(weak_set):
+    return [member for ref in weak_set.data.copy() if (member := ref())]  # other threads add to it
+
+
+class Nvjpeg:
+    """nvJPEG's calls behind C function pointers, with its rules and its traps. Pillow decodes."""
+
+    def __init__(self, machine):
+        self.has_engine = True
+        self.engine_error = 0  # levels that it adds to each pixel
+        self.out_of_memory = False
+        self.batches = []  # the backend and the size of each that was decoded
+        self._machine = machine
+        self._objects = {}
+
+    def library(self):
+        def pointer(name):
+            def call(*arguments):
+                try:
+                    return getattr(self, name)(*arguments) or 0
+                except Exception as error:  # ctypes would only print it
+                    self._machine.faults.append(f"{name}: {error!r}")
+                    return 8
+
+            types = map(nvjpeg.ctype, nvjpeg.SIGNATURES[name])
+            return ctypes.CFUNCTYPE(ctypes.c_int, *types)(call)
+
+        return SimpleNamespace(**{name: pointer(name) for name in nvjpeg.SIGNATURES})
+
+    def _create(self, answer, **fields):
+        self._machine.require_context()
+        self._objects[number := next(_numbers)] = SimpleNamespace(**fields)
+        ctypes.c_void_p.from_address(answer).value = number
+
+    def nvjpegGetProperty(self, part, answer):
+        ctypes.c_int.from_address(answer).value = (13, 0, 1)[part]
+
+    def nvjpegCreateEx(self, backend, device_allocator, pinned_allocator, flags, answer):
+        assert flags & 32, "chroma would not be interpolated"
+        if backend == 3 and not self.has_engine:
+            return 7
+        return self._create(answer, engine=backend == 3)
+
+    def nvjpegJpegStateCreate(self, handle, answer):
+        self._create(answer, handle=handle, size=None, busy=False)
+
+    def nvjpegJpegStreamCreate(self, handle, answer):
+        self._create(answer, handle=handle)
+
+    def nvjpegJpegStreamParse(self, handle, data, length, save_metadata, save_stream, parser):
+        assert self._objects[parser].handle == handle
+        self._objects[parser].image = Image.open(io.BytesIO(ctypes.string_at(data, length)))
+
+    def nvjpegDecodeBatchedSupported(self, handle, parser, answer):
+        ctypes.c_int.from_address(answer).value = "progressive" in self._objects[parser].image.info
+
+    def nvjpegDecodeBatchedPreAllocate(self, handle, state, size, width, height, chroma, output):
+        assert self._objects[handle].engine
+        assert min(size, width, height) > 0
+
+    def nvjpegDecodeBatchedInitialize(self, handle, state, size, threads, output):
+        state = self._objects[state]
+        assert state.handle == handle
+        assert not state.busy, "the state is in use, by another thread or by queued work"
+        assert size > 0
+        state.size, state.mode, state.busy = size, {2: "L", 5: "RGB"}[output], True
+
+    def nvjpegDecodeBatched(self, handle, state, data, lengths, images, stream):
+        self._machine.require_context()
+        engine, state = self._objects[handle].engine, self._objects[state]
+        assert state.size, "it was not initialised, or not again after it failed"
+        count, mode = state.size, state.mode
+
+        def tasks():
+            starts, sizes = (bytes_at(a, 8 * count).view(np.uintp).tolist() for a in (data, lengths))
+            files = map(ctypes.string_at, starts, sizes)
+            return list(zip(files, bytes_at(images, 64 * count).view(nvjpeg.IMAGE), strict=True))
+
+        def rows(file, image):
+            width, height = Image.open(io.BytesIO(file)).size
+            address, pitch = int(image["channel"][0]), int(image["pitch"][0])
+            assert self._machine.owns(address, pitch * height)
+            return bytes_at(address, pitch * height).reshape(height, -1)[:, : width * len(mode)]
+
+        def decode():  # the files and the tables are read only now
+            for file, image in tasks():
+                # The missing end of a file is filled in, with no error.
+                picture = Image.open(io.BytesIO(file + b"\xff\xd9"))
+                assert picture.mode != "CMYK"
+                assert not (engine and "progressive" in picture.info)
+                picture.draft(mode, picture.size)
+                pixels = np.asarray(picture.convert(mode)) + np.uint8(engine * self.engine_error)
+                rows(file, image)[...] = pixels.reshape(len(pixels), -1)
+
+        if engine:  # it may write before the stream's earlier work is done
+            for task in tasks():
+                rows(*task)[...] = 0x5A
+        failed = self.out_of_memory or any(POISON in file for file, _ in tasks())
+        if failed:
+            state.size = None
+        else:
+            self.batches.append(("engine" if engine else "cuda", count))
+            self._machine.enqueue(stream, decode)
+        self._machine.enqueue(stream, lambda: setattr(state, "busy", False))
+        return 5 if self.out_of_memory else BAD_JPEG * failed
