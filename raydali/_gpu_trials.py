@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from raydali._kernels.gpu.backend import Gpu
 
 BARE, RECIPE = "nvJPEG alone", "raydali, ImageNet recipe"
+SIDE = 224
 
 _DECODER_LEVELS = 2  # on average. Decoders round differently, and most at sharp edges of colour
 _MOST_FILES = 1024  # that are timed
@@ -46,7 +47,13 @@ def _resized(kernel: types.DALIInterpType) -> Trial:
 def _normalised(dtype: types.DALIDataType, **options: Any) -> Trial:
     return Trial(
         lambda x: fn.crop_mirror_normalize(
-            x, crop=(31, 40), mean=MEAN, std=STD, mirror=fn.random.coin_flip(), dtype=dtype, **options
+            x,
+            crop=(31, 40),
+            mean=MEAN,
+            std=STD,
+            mirror=fn.random.coin_flip(),
+            dtype=dtype,
+            **options,
         )
     )
 
@@ -60,7 +67,9 @@ TRIALS = {
     "decode to BGR": _decoded(types.BGR),
     "decode to grey": _decoded(types.GRAY),
     "decode as stored": _decoded(types.ANY_DATA),
-    "decode and resize": Trial(lambda x: fn.random_resized_crop(x, size=48), _DECODER_LEVELS, "jpg"),
+    "decode and resize": Trial(
+        lambda x: fn.random_resized_crop(x, size=48), _DECODER_LEVELS, "jpg"
+    ),
     "flip": Trial(lambda x: fn.flip(x, horizontal=1, vertical=fn.random.coin_flip())),
     "normalise to float32": _normalised(types.FLOAT),
     "normalise to float16": _normalised(types.FLOAT16, output_layout="HWC", pad_output=True),
@@ -161,12 +170,14 @@ def bare_rate(gpu: Gpu, paths: list[str], batch_size: int, seconds: float) -> fl
     return bare.rate(gpu, batches, OVERLAP, seconds)
 
 
-def recipe(paths: list[str], batch_size: int, side: int = 224) -> Pipeline:
+def recipe(paths: list[str], batch_size: int) -> Pipeline:
     with Pipeline(batch_size, seed=0) as pipe:
         files, labels = fn.readers.file(files=paths, random_shuffle=True, name="Reader")
-        images = fn.random_resized_crop(fn.decoders.image(files, device="mixed"), size=side)
+        images = fn.random_resized_crop(fn.decoders.image(files, device="mixed"), size=SIDE)
         mirror = fn.random.coin_flip()
-        pipe.set_outputs(fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=mirror), labels)
+        pipe.set_outputs(
+            fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=mirror), labels
+        )
     return pipe
 
 

@@ -44,7 +44,9 @@ def compiled(code):
     checks = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     flags = checks if SANITIZE else ["-O1"]
     command = ["g++", "-std=c++17", "-ffp-contract=off", "-shared", "-fPIC", "-include", SHIM]
-    subprocess.run([*command, *flags, "-x", "c++", "-", "-o", path], input=code.encode(), check=True)
+    subprocess.run(
+        [*command, *flags, "-x", "c++", "-", "-o", path], input=code.encode(), check=True
+    )
     return ctypes.CDLL(path)
 
 
@@ -154,7 +156,10 @@ def stand_ins(machine):
         "cupy.cuda.runtime.deviceSynchronize": synchronize,
         "cupy.cuda.runtime.eventRecord": record,
         "cupy.cuda.runtime.getDevice": lambda: max(context() - 1, 0),
-        "cupy.cuda.runtime.memGetInfo": lambda: (machine.capacity - machine.used(), machine.capacity),
+        "cupy.cuda.runtime.memGetInfo": lambda: (
+            machine.capacity - machine.used(),
+            machine.capacity,
+        ),
         "cupy.cuda.runtime.memcpyAsync": memcpy,
         "cupy.cuda.runtime.setDevice": set_device,
     }
@@ -303,7 +308,9 @@ class Nvjpeg:
         count, mode = state.size, state.mode
 
         def tasks():
-            starts, sizes = (bytes_at(a, 8 * count).view(np.uintp).tolist() for a in (data, lengths))
+            starts, sizes = (
+                bytes_at(a, 8 * count).view(np.uintp).tolist() for a in (data, lengths)
+            )
             files = map(ctypes.string_at, starts, sizes)
             return list(zip(files, bytes_at(images, 64 * count).view(nvjpeg.IMAGE), strict=True))
 

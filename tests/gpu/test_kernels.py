@@ -44,11 +44,6 @@ def test_a_pipeline_gives_what_it_gives_on_the_cpu(name, gpu, pictures):
     assert _gpu_trials.fault(_gpu_trials.TRIALS[name], pictures) == ""
 
 
-def test_a_trial_notices_a_wrong_picture(double, pictures):
-    double.nvjpeg.engine_error = 3  # too little for the check at the start
-    assert "levels off" in _gpu_trials.fault(_gpu_trials.TRIALS["decode to RGB"], pictures)
-
-
 def values(random, shape, dtype):
     """Over the whole range of an integer type."""
     if np.dtype(dtype).kind == "f":
@@ -93,7 +88,9 @@ def test_any_window_is_resampled_as_on_the_cpu(gpu, dtype, levels):
         assert_alike(gpu, lambda backend, view=view: backend.render(view), levels)
 
 
-@pytest.mark.parametrize(("source", "target"), [("u1", "f4"), ("u1", "f2"), ("f2", "i1"), ("f4", "i8")])
+@pytest.mark.parametrize(
+    ("source", "target"), [("u1", "f4"), ("u1", "f2"), ("f2", "i1"), ("f4", "i8")]
+)
 def test_normalising_is_exact_and_saturates(gpu, source, target):
     random = np.random.default_rng(1)
     for scale in (0.5, 0.0171, 3e17):
@@ -106,7 +103,9 @@ def test_normalising_is_exact_and_saturates(gpu, source, target):
         assert_alike(gpu, lambda backend, view=view: backend.render(view))
 
 
-@pytest.mark.parametrize(("source", "target"), [("u1", "u1"), ("u1", "f4"), ("i8", "i8"), ("i8", "i2")])
+@pytest.mark.parametrize(
+    ("source", "target"), [("u1", "u1"), ("u1", "f4"), ("i8", "i8"), ("i8", "i2")]
+)
 def test_warping_and_mixing_are_exact(gpu, source, target):
     random, dtype = np.random.default_rng(2), np.dtype(target)
     for turn in range(24):

@@ -182,7 +182,9 @@ class Gpu:
         stored[:, 2] = channels
         output = nvjpeg.OUTPUT_Y if channels == 1 else nvjpeg.OUTPUT_RGBI
         tasks = tasks_for(files, stored, self.device)
-        outcomes = np.array([Outcome.UNSUPPORTED if is_ordinary(f) else Outcome.REFUSED for f in files])
+        outcomes = np.array(
+            [Outcome.UNSUPPORTED if is_ordinary(f) else Outcome.REFUSED for f in files]
+        )
         for decoder in self.decoders:
             if (waiting := outcomes == Outcome.UNSUPPORTED).any():
                 outcomes[waiting] = decoder.decode(tasks[waiting], output, self.device)

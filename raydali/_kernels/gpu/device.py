@@ -147,7 +147,9 @@ class Device:
         if len(set(shapes)) == 1:
             return DeviceArray.within(lease, 0, (len(shapes), *shapes[0]), dtype, self), addresses
         places = zip(offsets, shapes, strict=True)
-        return [DeviceArray.within(lease, at, shape, dtype, self) for at, shape in places], addresses
+        return [
+            DeviceArray.within(lease, at, shape, dtype, self) for at, shape in places
+        ], addresses
 
     def upload(self, arrays: Sequence[Array]) -> tuple[Any, list[int]]:
         """As `empty`, filled with `arrays` of one type, by one copy from pinned memory."""

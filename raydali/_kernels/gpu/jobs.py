@@ -21,7 +21,9 @@ JOBS = {
 }
 
 
-def packed(addresses: Array | list[int], shapes: Array, itemsize: int, layout: str = "HWC") -> Array:
+def packed(
+    addresses: Array | list[int], shapes: Array, itemsize: int, layout: str = "HWC"
+) -> Array:
     """An `IMAGE` for each contiguous array whose axes, given as in "HWC", lie in `layout`."""
     images = np.zeros(len(shapes), IMAGE)
     images["address"], images["shape"] = addresses, shapes

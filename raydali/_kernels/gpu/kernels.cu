@@ -1,7 +1,8 @@
 // The GPU's kernels, which read values of type SOURCE and write values of type TARGET.
 //
-// Each takes a table with a job for each sample, laid out as in jobs.py. A thread makes whole pixels
-// and shares nothing with the others, so the tests can run this file on the CPU, a thread at a time.
+// Each takes a table with a job for each sample, laid out as in jobs.py. A thread makes whole
+// pixels and shares nothing with the others, so the tests can run this file on the CPU, a thread at
+// a time.
 
 using i64 = long long;
 
@@ -141,12 +142,14 @@ struct Taps {
     const double radius = radius_of(filter) * axis.widening, exact_narrowing = 1 / axis.widening;
     const i64 leftmost = -i64(floor(radius + 0.5 - centre));
     const i64 rightmost = leftmost + i64(ceil(2 * radius)) - 1;
-    const i64 begin = clamp(leftmost, 0, axis.extent - 1), last = clamp(rightmost, 0, axis.extent - 1);
+    const i64 begin = clamp(leftmost, 0, axis.extent - 1),
+              last = clamp(rightmost, 0, axis.extent - 1);
     first = axis.low + begin;
     count = int(last - begin + 1);
     if (count == 1) return;
 
-    // The Gaussian ends in a step, so only double precision agrees with the CPU on what lies inside.
+    // The Gaussian ends in a step, so only double precision agrees with the CPU on what lies
+    // inside.
     const auto total = [&](i64 from, i64 to) {
       double sum = 0;
       for (i64 x = from; x <= to; x++) {
@@ -211,7 +214,8 @@ extern "C" __global__ void render(const RenderJob* __restrict__ jobs) {
 #pragma unroll
           for (int c = 0; c < kGroup; c++)
             if (c < size)
-              row[c] += weight * saturate<Real>(source.at(rows.first + j, columns.first + k, group + c));
+              row[c] +=
+                  weight * saturate<Real>(source.at(rows.first + j, columns.first + k, group + c));
         }
         const Real weight = rows.weight(j);
 #pragma unroll
@@ -249,7 +253,8 @@ extern "C" __global__ void warp(const WarpJob* __restrict__ jobs) {
       const float centre = m[0] * (x + 0.5f) + (m[1] * (y + 0.5f) + m[2]);
       return fminf(fmaxf(centre + (job.linear ? 0.5f : 1.f), 0.f), float(side + 1));
     };
-    const float across = place(job.matrix[0], source.width), down = place(job.matrix[1], source.height);
+    const float across = place(job.matrix[0], source.width),
+                down = place(job.matrix[1], source.height);
     const i64 left = i64(across), top = i64(down);
     for (i64 c = 0; c < source.channels; c++) {
       if (!job.linear) {

@@ -56,7 +56,10 @@ def _kernel_fault(gpu: Gpu, cpu: Cpu) -> str:
     if _difference(gpu, cpu, normalised.flipped(np.array([[False, True]]))) != 0:
         return "it normalises a picture wrongly"
     begin, end, size = np.array([[[5, 9]], [[110, 150]], [[32, 48]]])
-    if not _difference(gpu, cpu, whole.resized(begin, end, size, np.array(INTERP_LINEAR), True)) <= 1:
+    if (
+        not _difference(gpu, cpu, whole.resized(begin, end, size, np.array(INTERP_LINEAR), True))
+        <= 1
+    ):
         return "it resizes a picture wrongly"
     return ""
 
