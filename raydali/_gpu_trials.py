@@ -1,4 +1,4 @@
-"""Holding a GPU against the CPU, and measuring it. `raydali doctor --gpu` and the tests run these."""
+"""Holding a GPU against the CPU, and measuring it, for `raydali doctor --gpu` and the tests."""
 
 from __future__ import annotations
 
@@ -196,18 +196,13 @@ def rate(batch_sizes: Iterator[int], seconds: float) -> float:
     return images / elapsed
 
 
-def memory_by_epoch(gpu: Gpu, pipe: Pipeline, epochs: int = 20) -> list[int]:
-    """The bytes in use on the GPU after each epoch."""
+def growth(gpu: Gpu, pipe: Pipeline) -> str:
+    """How much of the GPU's memory is in use as the epochs go by."""
     used = []
     with pipe.shard() as shard:
-        for _ in range(epochs):
-            for _batch in shard:
+        for epoch in range(1, 21):
+            for _ in shard:
                 pass
             free, total = gpu.device.free_and_total()
-            used.append(total - free)
-    return used
-
-
-def growth(gpu: Gpu, pipe: Pipeline) -> str:
-    used = memory_by_epoch(gpu, pipe)
-    return ", ".join(f"{used[e - 1] / 1e6:,.0f} MB after epoch {e}" for e in (5, 10, len(used)))
+            used.append(f"{(total - free) / 1e6:,.0f} MB after epoch {epoch}")
+    return ", ".join((used[4], used[9], used[19]))

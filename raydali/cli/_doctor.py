@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import platform
 import sys
 import tempfile
@@ -19,7 +20,7 @@ from raydali.errors import DatasetError
 if TYPE_CHECKING:
     from raydali._kernels.gpu.backend import Gpu
 
-_PACKAGES = ("numpy", "pillow", "pyarrow", "ray", "torch", "jax", "tensorflow")
+_PACKAGES = ("numpy", "pillow", "pyarrow", "ray", "torch", "jax", "tensorflow", "tensorflow-cpu")
 _BATCH_SIZE = 256
 _SECONDS = 5.0  # for each rate
 _MADE_UP = 256, 375, 500  # how many pictures are timed if none are given, and their size
@@ -47,10 +48,8 @@ def _doctor(options: argparse.Namespace) -> int:
     _say("raydali", raydali.__version__)
     _say("Python", f"{platform.python_version()} on {sys.platform}, {platform.machine()}")
     for package in _PACKAGES:
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             _say(package, metadata.version(package))
-        except metadata.PackageNotFoundError:
-            _say(package, "not installed")
     _say("JPEG library", _native.JPEG_LIBRARY)
     _say("Instruction set", _native.INSTRUCTION_SET)
     try:

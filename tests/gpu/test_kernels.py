@@ -13,9 +13,16 @@ from raydali._graph.samples import Samples
 from raydali._kernels.cpu import Cpu
 from raydali._kernels.view import Tone, View
 
-TYPES = ["u1", "f4", "i1", "u2", "i2", "f2", "u4", "i4", "u8", "f8", "i8", "?"]
-# Each is read once and written once.
-PAIRS = list(zip(TYPES, [*TYPES[1:], TYPES[0]], strict=True))
+# Every type is read or written, and every way to convert is taken.
+PAIRS = [
+    ("u1", "f4"),
+    ("f2", "i1"),
+    ("i2", "f2"),
+    ("u8", "u2"),
+    ("f8", "i8"),
+    ("i4", "?"),
+    ("?", "u4"),
+]
 
 
 @pytest.mark.parametrize(("source", "target"), PAIRS)
@@ -28,7 +35,7 @@ def test_nvrtc_compiles_every_kernel(source, target):
     for name, job in JOBS.items():
         code += f"static_assert(sizeof({name.title().replace('_', '')}Job) == {job.itemsize});\n"
     # Compiling takes long, so only the commonest pair is built for both.
-    for gpu in (80, 90) if source == "u1" else [(80, 90)[TYPES.index(source) % 2]]:
+    for gpu in (80, 90) if source == "u1" else [(80, 90)[PAIRS.index((source, target)) % 2]]:
         program = nvrtc.createProgram(code, "kernels.cu", [], [])
         try:
             nvrtc.compileProgram(program, [*OPTIONS, f"-arch=sm_{gpu}", "-ftz=true"])

@@ -103,12 +103,13 @@ def test_batches_that_are_kept_keep_their_values(gpu, dataset):
         np.testing.assert_array_equal(images.as_array(), reference.run()[0].as_array())
 
 
-def test_device_memory_is_flat_over_20_epochs(gpu, dataset, monkeypatch):
-    monkeypatch.setattr(_gpu_trials, "SIDE", 16)
-    paths = sorted(map(str, dataset.glob("*/*")))
-    used = _gpu_trials.memory_by_epoch(gpu, _gpu_trials.recipe(paths, batch_size=8))
-    # Which batches overlap is up to the threads, so a late one may still need a block more.
-    assert used[19] <= used[4] * 1.5
+def test_device_memory_is_flat_over_20_epochs(gpu, dataset):
+    plan, equipment, free = training(dataset)._built(), Equipment(1, gpu), []
+    for epoch in range(20):
+        for positions in np.array_split(np.arange(23), 3):
+            plan.run(Request(7, epoch, positions), equipment)
+        free.append(gpu.device.free_and_total()[0])
+    assert set(free[4:]) == {free[4]}
 
 
 def test_batches_of_ever_new_sizes_soon_stop_allocating(double):

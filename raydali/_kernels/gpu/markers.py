@@ -25,7 +25,8 @@ def is_ordinary(file: Array) -> bool:
                 return False
             framed = True
         elif marker == _ADOBE:
-            if data[at + 4 : at + 9] == b"Adobe" and data[at + 15 : at + 16] != b"\x01":
+            segment = bytes(data[at + 4 : end])
+            if segment.startswith(b"Adobe") and segment[11:12] != b"\x01":
                 return False  # its channels are not YCbCr
         elif marker not in _TABLES and not 0xE0 <= marker <= 0xFE:
             return False

@@ -57,7 +57,7 @@ def driver() -> Driver:
     major, minor = version.value // 1000, version.value % 1000 // 10
     if major < _LEAST_CUDA:
         raise GpuUnavailable(
-            f"The NVIDIA driver is for CUDA {major}.{minor}. Install one for {_LEAST_CUDA} or later."
+            f"The NVIDIA driver is for CUDA {major}.{minor}. Install one for {_LEAST_CUDA} or up."
         )
     names = [ctypes.create_string_buffer(256) for _ in range(count.value)]
     for ordinal, name in enumerate(names):
