@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -26,6 +27,10 @@ class Samples:
         return self.data[sample] if isinstance(self.data, Sequence) else self.data[sample, ...]
 
     def __iter__(self) -> Iterator[Array]:
+        if isinstance(self.data, Sequence) or (
+            type(self.data) is np.ndarray and self.data.ndim > 1
+        ):
+            return iter(self.data)
         return (self[sample] for sample in range(len(self)))
 
     @property
