@@ -1,6 +1,6 @@
 """The table of kernels, and what each is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -81,8 +81,9 @@ class Context:
     ) -> Array:
         """An argument as one row per sample. A single number is repeated to fill `width`."""
         if isinstance(value, Samples):
-            sizes = np.array([sample.size for sample in value])
-            require(sizes == sizes[0], f"{name} must have as many values for every sample")
+            if isinstance(value.data, Sequence):
+                sizes = np.array([sample.size for sample in value])
+                require(sizes == sizes[0], f"{name} must have as many values for every sample")
             table = np.asarray(value.data, dtype).reshape(len(self), -1)
             require(np.isfinite(table), f"{name} must be finite")
         else:

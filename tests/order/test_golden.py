@@ -5,8 +5,9 @@ Never regenerate these files. A change that fails here would break runs that use
 
 import json
 
+import numpy as np
 import pytest
-from support import REPOSITORY
+from support import REPOSITORY, encode, picture
 
 import raydali
 from raydali import fn, pipeline_def
@@ -52,3 +53,27 @@ def test_the_stored_state_of_a_list_of_pipelines_resumes(dataset):
     batches.load_state_dict(state)
     assert batches.state_dict() == state
     assert [own["cursor"] for own in state["pipelines"]] == [8, 8]
+
+
+@pipeline_def(batch_size=2, num_threads=1, seed=5)
+def external():
+    numbers = fn.external_source([np.arange(n, n + 2) for n in range(0, 10, 2)], cycle="raise")
+    return numbers, fn.external_source(lambda info: info.idx_in_epoch, batch=False)
+
+
+def test_a_stored_checkpoint_resumes_its_external_sources():
+    state = raydali.load_checkpoint(GOLDEN / "v1/external.json")
+    shard = external().shard(1, 2)
+    shard.load_state_dict(state)
+    assert shard.state_dict() == state
+    assert [np.asarray(output).tolist() for output in next(shard)] == [[6, 7], [5, 7]]
+
+
+def test_the_same_samples_stand_in_for_bad_ones():
+    def sample(info):
+        return b"" if info.idx_in_epoch % 4 == 0 else encode(picture(8, 8))
+
+    with raydali.Pipeline(12, seed=5, on_error="replace", max_error_rate=1) as pipe:
+        pipe.set_outputs(fn.decoders.image(fn.external_source(sample, length=12)))
+    shard = pipe.shard()
+    assert [next(iter(shard)).info.index[::4].tolist() for _ in range(2)] == [[5, 1, 1], [3, 5, 7]]
