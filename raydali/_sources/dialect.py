@@ -15,6 +15,7 @@ _MOST_PREAMBLE = 10  # lines
 _FILE = re.compile(rf"{EXTENSION}$")
 _MENTIONS_FILE = re.compile(rf"""{EXTENSION}(?:["'{SEPARATORS}]|$)""")
 _ENDS_IN_NUMBER = re.compile(rf"""(?:^|[{SEPARATORS}])["']?{NUMBER.pattern}["']?$""")
+_LABEL = re.compile(r"(?i)(label|class|target|category)s?")
 _HEADING = re.compile(r"""(?i)[,"]*(file|image|img|path|name|id)s?([ _]?(name|path|id))?[\t;,|"]""")
 
 
@@ -27,33 +28,35 @@ class Dialect:
     before: int
     after: int
     labels: tuple[int, ...]  # which fields they are, where the path is field `before`
-    padded: bool  # whether separators at a line's end are only padding
+    padded: bool = True  # whether separators at a line's end are only padding
 
 
 def sniff(lines: Sequence[str], list_name: str, columns: Sequence[str] | None) -> Dialect:
     """`columns` are the header's names for the path and for the labels, if the user gave them."""
     filled = [(n, line) for n, raw in enumerate(lines) if (line := raw.rstrip(SEPARATORS))]
-    if not filled:
-        raise DatasetError(f"{list_name} lists no files.\nWrite each line like: cat/1.jpg 0")
-    if columns:
+    if columns and filled:
         return _by_header(lines, list_name, columns)
 
     texts = [line for _, line in filled]
     first = next((n for n, line in enumerate(texts[:_MOST_PREAMBLE]) if _is_entry(line)), None)
     if first is None:  # bare names, with class names
-        first = int(bool(_HEADING.match(texts[0])) and len(texts) > 1)
+        first = int(bool(texts and _HEADING.match(texts[0])))
+    if first == len(texts):
+        raise DatasetError(f"{list_name} lists no files.\nWrite each line like: cat/1.jpg 0")
     model = next((line for line in texts[first:] if _MENTIONS_FILE.search(line)), texts[first])
     separator, fields, path = _split(model)
-    header = split(texts[first - 1], separator) if first else []
-    if path and (len(header) == len(fields) or path == len(fields) - 1 or not any(fields[:path])):
-        before = path
-    else:
-        before, fields = 0, fields[path:]
-    after = len(fields) - before - 1
-    labels = tuple(range(before + 1, len(fields))) if after else (before - 1,)
-    if not before and not after:
-        after, labels = 1, (1,)  # which it lacks, and so the line is refused
-    return Dialect(filled[first][0], separator, before, after, labels, padded=True)
+    skipped = filled[first][0]
+    above = [split(lines[number], separator) for number, _ in filled[:first]]
+    header = max(above, key=lambda names: sum(map(bool, names)), default=[])
+    if separator != " " and len(header) >= max(len(fields), 3):
+        labels = _label_columns(header, fields, path, list_name)
+        return Dialect(skipped, separator, path, len(header) - path - 1, labels, padded=False)
+    if any(fields[:path]) and path < len(fields) - 1:  # they are parts of the path
+        fields, path = fields[path:], 0
+    if (after := len(fields) - path - 1) or not path:
+        after = max(after, 1)  # a line that has none is refused
+        return Dialect(skipped, separator, path, after, tuple(range(path + 1, path + after + 1)))
+    return Dialect(skipped, separator, path, 0, tuple(range(path)))
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -86,6 +89,22 @@ def _split(line: str) -> tuple[str, list[str], int]:
         if all(NUMBER.fullmatch(word) for word in fields[-1].split()):
             return mark, fields, len(fields) - 2 if mark == " " else 0
     return (*tries[0], 0) if tries else (" ", [line], 0)
+
+
+def _label_columns(
+    header: Sequence[str], fields: Sequence[str], path: int, list_name: str
+) -> tuple[int, ...]:
+    """The one that is named so; or else the only other one; or else all, if they hold numbers."""
+    others = [n for n, name in enumerate(header) if n != path and name.strip(SEPARATORS)]
+    named = [n for n in others if _LABEL.fullmatch(header[n])]
+    others = named or [n for n in others if header[n].lower() not in ("id", "index")]
+    numeric = all(n < len(fields) and NUMBER.fullmatch(fields[n]) for n in others)
+    if len(others) == 1 or (others and numeric):
+        return tuple(others)
+    raise DatasetError(
+        f"{list_name} has the columns {header!r:.200}, and it is not clear which are labels.\n"
+        "Name the path's and theirs, as in columns=['path', 'label']."
+    )
 
 
 def _by_header(lines: Sequence[str], list_name: str, columns: Sequence[str]) -> Dialect:

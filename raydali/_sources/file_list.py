@@ -5,7 +5,6 @@ the file on each thread, and only the distinct labels are looked at one by one.
 """
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -15,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from raydali._sources import text
-from raydali._sources.dialect import EXTENSION, NUMBER, SEPARATORS, Dialect, shielded, sniff
+from raydali._sources import labels, text
+from raydali._sources.dialect import EXTENSION, SEPARATORS, Dialect, shielded, sniff
 from raydali._sources.files import ROOTED, Files, common_folder
 from raydali._sources.ragged import Ragged
 from raydali._storage import Location, concurrently, redact
@@ -29,7 +28,6 @@ MOST_LINE_BYTES = 1 << 16
 
 _PIECE_BYTES = 1 << 21
 _SNIFFED_LINES = 50
-_WHOLE = re.compile(r"([+-]?[0-9]{1,10})(?:\.0*)?")
 
 
 def read_file_list(
@@ -40,7 +38,7 @@ def read_file_list(
     classes: Sequence[str] | None = None,
 ) -> Files:
     """The files that `file_list` names, which start from `root`."""
-    paths, labels = parse(file_list.read(), str(file_list), columns, classes)
+    paths, rows = parse(file_list.read(), str(file_list), columns, classes)
     first, last = _extremes(paths)
     relative = pc.invert(pc.match_substring_regex(paths, ROOTED))
     if pc.any(relative).as_py() and not pc.all(relative).as_py():
@@ -57,7 +55,7 @@ def read_file_list(
         room[:] = np.frombuffer(data, np.uint8, len(room))
     del paths, piece, data
     pa.default_memory_pool().release_unused()
-    return Files.of(root, Ragged(names, ends), labels)
+    return Files.of(root, Ragged(names, ends), rows)
 
 
 def parse(
@@ -82,8 +80,9 @@ def parse(
     paths = pa.chunked_array([piece.paths.view(pa.binary()) for piece in pieces])
     if b"\\" in source.data and b"/" not in source.data:
         paths = pc.replace_substring(paths, "\\", "/")  # it was made on Windows
-    labels = [_labels(source, pieces, n, classes) for n in range(len(dialect.labels))]
-    return paths, np.hstack(labels) if len(labels) > 1 else labels[0]
+    return paths, np.hstack(
+        [_labels(source, pieces, n, classes) for n in range(len(dialect.labels))]
+    )
 
 
 @dataclass(frozen=True)
@@ -162,8 +161,8 @@ def _entries(source: _List, dialect: Dialect, start: int, stop: int) -> _Piece:
         remedy = "Give every line as many, and quote a path or a class name that holds a separator."
         require(ends | ~goes_on, "has more fields than the first", remedy)
     require(np.asarray(pc.binary_length(paths)) > 0, unlike, like)
-    labels = [field(number).view(pa.binary()).dictionary_encode() for number in dialect.labels]
-    return _Piece(offsets, paths, labels)
+    encoded = [field(number).view(pa.binary()).dictionary_encode() for number in dialect.labels]
+    return _Piece(offsets, paths, encoded)
 
 
 def _split(lines: Strings, mark: str, count: int, reverse: bool) -> Any:
@@ -196,41 +195,26 @@ def _labels(
     source: _List, pieces: Sequence[_Piece], column: int, classes: Sequence[str] | None
 ) -> NDArray[np.int32]:
     """One column as a row of numbers for each line."""
-
-    def refuse(value: bytes, cause: str, remedy: str) -> NoReturn:
-        found = ((piece, piece.labels[column].to_pylist()) for piece in pieces)
-        offset = next(piece.offsets[own.index(value)] for piece, own in found if value in own)
-        source.refuse(int(offset), cause, remedy)
-
-    # Distinct values come in the order of their lines, so the first to be refused is the earliest.
     distinct = [piece.labels[column].dictionary.to_pylist() for piece in pieces]
+    places = [np.asarray(piece.labels[column].indices) for piece in pieces]
+    # In the order of their lines, so that the first to be refused is the earliest.
     texts = {value: os.fsdecode(value) for own in distinct for value in own}
-    words = {value: re.split("[ \t]+", label) for value, label in texts.items()}
-    numeric = {value: all(map(NUMBER.fullmatch, own)) for value, own in words.items()}
-    first = distinct[0][0]
-    if classes is None and not numeric[first]:
-        classes = [texts[value] for value in sorted(texts) if not numeric[value]]
-        unknown = "has a number among class names", "If it is a name, list them all in classes=."
+    start = [texts[distinct[0][place]] for place in places[0][:_SNIFFED_LINES]]
+    if classes is not None:
+        convert = labels.by_name(classes)
     else:
-        unknown = "has a label that is not in classes", "Add it, or correct the line."
-    numbers = {name: number for number, name in enumerate(classes or ())}
+        convert = labels.guess(start, texts.values(), source.name)
 
     rows: dict[bytes, list[int]] = {}
     for value, label in texts.items():
-        if classes is not None:
-            rows[value] = [numbers[label]] if label in numbers else refuse(value, *unknown)
-            continue
-        wholes = [_WHOLE.fullmatch(word) for word in words[value]]
-        rows[value] = [int(whole[1]) for whole in wholes if whole and abs(int(whole[1])) < 2**31]
-        if len(rows[value]) < len(wholes):
-            remedy = "Use whole numbers of 32 bits, or class names and classes=."
-            refuse(value, "is not a path and a whole-number label", remedy)
-        if len(rows[value]) != len(rows[first]):
-            counts = f"has {len(rows[value])} labels, and the first has {len(rows[first])}"
-            refuse(value, counts, "Give every line as many, such as a 0 or a 1 for each class.")
+        try:
+            rows[value] = convert(label)
+        except labels.BadLabel as bad:
+            n = next(n for n, own in enumerate(distinct) if value in own)
+            line = (places[n] == distinct[n].index(value)).argmax()
+            source.refuse(int(pieces[n].offsets[line]), *bad.args)
     tables = (np.array([rows[value] for value in own], np.int32) for own in distinct)
-    places = (np.asarray(piece.labels[column].indices) for piece in pieces)
-    return np.concatenate([table[place] for table, place in zip(tables, places, strict=True)])
+    return np.concatenate([table[own] for table, own in zip(tables, places, strict=True)])
 
 
 def _extremes(paths: Any) -> tuple[bytes, bytes]:

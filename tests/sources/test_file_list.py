@@ -60,6 +60,9 @@ def test_a_list_reads_the_same_however_it_was_saved(
         ("x1,pug\nx2,collie", [("x1", 1), ("x2", 0)]),
         (",path,label\n0,a.jpg,5\n1,b.jpg,6", [("a.jpg", 5), ("b.jpg", 6)]),
         ("path,0,1\na.jpg,5,6", [("a.jpg", 5, 6)]),
+        ("Note,path,Label,age\n,a.jpg,5,\nodd,b.jpg,6,3", [("a.jpg", 5), ("b.jpg", 6)]),
+        ("id,image,cat,dog\n7,a.jpg,1,0", [("a.jpg", 1, 0)]),
+        ("a.jpg 1.200e+03", [("a.jpg", 1200)]),
         ("label\tfile\n5\ta.jpg", [("a.jpg", 5)]),
         ("sep=;\nOur photos\n\nfile;label\na.jpg;5", [("a.jpg", 5)]),
         ("cat\\1.jpg,0", [("cat/1.jpg", 0)]),
@@ -75,6 +78,13 @@ def test_columns_choose_the_path_and_the_labels():
     assert parsed(text, columns=["image", "age", "kind"]) == [("a.jpg", 3, 1), ("b.jpg", 4, 0)]
     with pytest.raises(DatasetError, match=r"no header with .*'label'.*Kind,mask"):
         parsed(text, columns=["image", "label"])
+    with pytest.raises(DatasetError, match=r"(?s)not clear which are labels.*columns="):
+        parsed(text)
+
+
+def test_class_names_that_look_like_one_are_reported():
+    with pytest.warns(UserWarning, match=r"'Cat\.' and 'cat' are separate classes"):
+        assert parsed("a.jpg,cat\nb.jpg,Cat.") == [("a.jpg", 1), ("b.jpg", 0)]
 
 
 def test_classes_number_the_names():
@@ -111,9 +121,16 @@ def test_a_bad_line_is_named_by_its_number(first, line, cause, piece_bytes):
         parsed(f"{first}\n\n{line}\n")
 
 
-def test_a_first_line_without_a_label_is_not_taken_for_a_header():
+@pytest.mark.parametrize("text", ["a.jpg\nb.jpg 1\n", "a.jpg,n/a\nb.jpg,1\nc.jpg,1"])
+def test_a_first_line_without_a_label_is_not_taken_for_a_header_or_a_model(text):
     with pytest.raises(DatasetError, match="line 1"):
-        parsed("a.jpg\nb.jpg 1\n")
+        parsed(text)
+
+
+@pytest.mark.parametrize("text", ["", " \n,,\n", "path,label\n"])
+def test_a_list_needs_files(text):
+    with pytest.raises(DatasetError, match="lists no files"):
+        parsed(text)
 
 
 @given(st.binary(max_size=60) | st.text("a.1 ,;\t'\"\n\v\0").map(str.encode))
