@@ -1,9 +1,10 @@
 """Parsing a `file_list`: DALI's path and label on each line, or a CSV or TSV manifest.
 
 Millions of lines are common, so no line becomes a Python object: Arrow splits them, a piece of
-the file on each thread, and only the distinct labels are looked at one by one.
+the file on each thread, and only distinct class names are looked at one by one.
 """
 
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -80,9 +81,8 @@ def parse(
     paths = pa.chunked_array([piece.paths.view(pa.binary()) for piece in pieces])
     if b"\\" in source.data and b"/" not in source.data:
         paths = pc.replace_substring(paths, "\\", "/")  # it was made on Windows
-    return paths, np.hstack(
-        [_labels(source, pieces, n, classes) for n in range(len(dialect.labels))]
-    )
+    rows = [_labels(source, pieces, n, classes) for n in range(len(dialect.labels))]
+    return paths, np.hstack(rows)
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _entries(source: _List, dialect: Dialect, start: int, stop: int) -> _Piece:
     mark, before, after = dialect.separator, dialect.before, dialect.after
     trimmed = pc.ascii_rtrim(lines, SEPARATORS + "\n")
     filled = np.asarray(pc.binary_length(trimmed)) > 0
-    lines = (trimmed if dialect.padded else pc.ascii_rtrim(lines, "\n")).filter(filled)
+    lines = pc.filter(trimmed if dialect.padded else pc.ascii_rtrim(lines, "\n"), filled)
     offsets = offsets[filled]
     if mark == " ":
         lines = pc.ascii_ltrim(lines, " \t")
@@ -195,6 +195,26 @@ def _labels(
     source: _List, pieces: Sequence[_Piece], column: int, classes: Sequence[str] | None
 ) -> NDArray[np.int32]:
     """One column as a row of numbers for each line."""
+    places = [np.asarray(piece.labels[column].indices) for piece in pieces]
+    tables = None if classes else _plain([piece.labels[column].dictionary for piece in pieces])
+    tables = tables or _converted(source, pieces, column, classes)
+    return np.concatenate([table[own] for table, own in zip(tables, places, strict=True)])
+
+
+def _plain(dictionaries: Sequence[Any]) -> list[NDArray[np.int32]] | None:
+    """The rows of labels that are just digits, equally many. Every line may have its own."""
+    words = [pc.ascii_split_whitespace(own.view(pa.string())) for own in dictionaries]
+    counts = {n for own in words for n in pc.list_value_length(own).unique().to_pylist()}
+    with contextlib.suppress(pa.ArrowInvalid, UnicodeError):
+        if len(counts) == 1:
+            return [np.asarray(own.values.cast(pa.int32())).reshape(len(own), -1) for own in words]
+    return None
+
+
+def _converted(
+    source: _List, pieces: Sequence[_Piece], column: int, classes: Sequence[str] | None
+) -> list[NDArray[np.int32]]:
+    """For each piece, the rows of its distinct labels."""
     distinct = [piece.labels[column].dictionary.to_pylist() for piece in pieces]
     places = [np.asarray(piece.labels[column].indices) for piece in pieces]
     # In the order of their lines, so that the first to be refused is the earliest.
@@ -213,8 +233,7 @@ def _labels(
             n = next(n for n, own in enumerate(distinct) if value in own)
             line = (places[n] == distinct[n].index(value)).argmax()
             source.refuse(int(pieces[n].offsets[line]), *bad.args)
-    tables = (np.array([rows[value] for value in own], np.int32) for own in distinct)
-    return np.concatenate([table[own] for table, own in zip(tables, places, strict=True)])
+    return [np.array([rows[value] for value in own], np.int32) for own in distinct]
 
 
 def _extremes(paths: Any) -> tuple[bytes, bytes]:

@@ -79,7 +79,9 @@ class Files:
             contents = read_remote([self.location(index) for index in indices], reading.requests)
         else:
             root = os.fsencode(os.path.join(self.root.path, ""))
-            paths = [root + self.names[index].tobytes() for index in indices.tolist()]
+            names, ends = self.names.values.data, self.names.ends
+            spans = zip(ends[indices].tolist(), ends[indices + 1].tolist(), strict=True)
+            paths = [root + names[start:end] for start, end in spans]
             contents = read_local(paths, reading.threads, reading.buffers)
         return contents, Samples(self.labels[indices])
 

@@ -17,9 +17,9 @@ def read_local(paths: list[bytes], threads: _native.Workers, buffers: Buffers) -
     """In native threads, and into recycled memory."""
     outcomes = _native.file_sizes(threads, paths)
     if min(outcomes) >= 0:
-        contents = Samples(buffers.batch([(size,) for size in outcomes], np.uint8))
-        if min(_native.read_files(threads, paths, list(contents))) >= 0:
-            return contents
+        rooms = buffers.batch([(size,) for size in outcomes], np.uint8)
+        if min(_native.read_files(threads, paths, list(rooms))) >= 0:
+            return Samples(rooms)
     # One by one, to retry or to name the one that failed.
     attempts = ((path, functools.partial(_read_one, path, threads)) for path in paths)
     return Samples([Location(os.fsdecode(path)).attempt(read) for path, read in attempts])
