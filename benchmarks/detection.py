@@ -102,7 +102,8 @@ def rate(pipe: Any, seconds: float) -> float:
     images, began = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - began) < seconds:
         pixels, boxes, labels = (np.asarray(output[BATCH - 1]) for output in pipe.run())
-        assert (pixels.dtype, pixels.shape, boxes.shape) == (np.float32, (3, SIDE, SIDE), (8732, 4))
+        assert (pixels.shape, boxes.shape) == ((3, SIDE, SIDE), (8732, 4))
+        assert pixels.dtype == np.float32
         assert np.isfinite(pixels[:, -1, -1]).all()
         assert labels.any()
         images += BATCH

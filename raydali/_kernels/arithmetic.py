@@ -29,7 +29,7 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where(exponent < 0, base.dtype.type(0), base ** np.abs(exponent))
 
 
-_Table = Mapping[str, Callable[..., Array]]
+_Table = Mapping[str, Callable[..., Any]]
 
 _COMPARISONS: _Table = {
     "==": np.equal,
@@ -71,6 +71,8 @@ _REAL: _Table = {
     "atan2": np.arctan2,
 }
 _FUNCTIONS = {**_COMPARISONS, **_BITWISE, **_KEEPING_TYPE, **_REAL}
+# NumPy's last bit of these depends on the CPU, so they are worked out in 64 bits and then rounded.
+_INEXACT = {"**", *_REAL} - {"/", "sqrt", "rsqrt", "fabs", "floor", "ceil"}
 
 
 def promoted(left: np.dtype[Any], right: np.dtype[Any]) -> np.dtype[Any]:
@@ -101,7 +103,9 @@ def arithmetic(context: Context, *operands: Samples, function: str) -> Samples:
             raise ValueError(f"the shapes {shapes} cannot be broadcast together")
         if not compares or dtype.kind == "f":  # integers compare exactly as they are
             aligned = [array.astype(dtype, copy=False) for array in aligned]
-        return _FUNCTIONS[function](*aligned).astype(bool if compares else dtype, copy=False)
+        if dtype.kind == "f" and function in _INEXACT:
+            aligned = [array.astype(np.float64, copy=False) for array in aligned]
+        return np.asarray(_FUNCTIONS[function](*aligned), bool if compares else dtype)
 
     layout = max((operand.layout for operand in operands), key=len)
     for operand in operands:

@@ -31,7 +31,10 @@ def reduce(
 
     def apply(batch: Array, mean: Array | None = None) -> Any:
         if function == "sum":
-            return batch.sum(**along, dtype=dtype)
+            if np.dtype(dtype or batch.dtype).kind != "f":
+                return batch.sum(**along, dtype=dtype)
+            # An image has too many pixels for a running sum of 32 bits.
+            return batch.sum(**along, dtype=np.float64).astype(dtype or batch.dtype)
         if function in ("min", "max"):
             least, most = _limits(batch.dtype)
             start = {} if batch.size else {"initial": most if function == "min" else least}

@@ -190,6 +190,6 @@ def one_hot(
 
     def apply(batch: Array) -> Array:
         hot = batch.astype(np.int64)[..., None] == np.arange(classes)
-        return np.moveaxis(np.where(hot, on, off), -1, place + 1)
+        return np.moveaxis(np.asarray(np.where(hot, on, off)), -1, place + 1)
 
     return batchwise(apply, samples, layout=_inserted(samples, [place], letter))

@@ -44,7 +44,7 @@ def subscript(
                 key.append(number(item))
             else:
                 raise ValueError(f"index {number(item)} lies outside the shape {batch.shape[1:]}")
-        return batch[tuple(key)]
+        return np.asarray(batch[tuple(key)])
 
     layout = _layout(items, samples.layout)
     if not given:

@@ -138,3 +138,12 @@ def test_a_permutation_can_move_every_sample(batch_size, repeats):
     assert batch_size == 1 or (places != np.arange(batch_size)).all()
     assert set(places) <= set(range(batch_size))
     assert repeats or len(set(places)) == batch_size
+
+
+def test_a_batch_is_mixed_at_the_rank():
+    """Loaders each make any part of a batch, so they must send what the mixing starts from."""
+    with Pipeline(4, 1) as pipe:
+        drawn = fn.random.normal() * 2
+        pipe.set_outputs(drawn + fn.permute_batch(drawn, indices=fn.batch_permutation()))
+    loader, _ = pipe._built().split()
+    assert [node.serial for node in loader.program.outputs] == [drawn.serial]

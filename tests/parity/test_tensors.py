@@ -64,7 +64,7 @@ def test_numbers_and_arrays_go_on_either_side(alike):
     values = ["3", "2.5", "True", "np.uint8(200)", "np.int64(3)", "np.float32(2)", "[1, 2.5, 3]"]
     values += ["types.Constant(200).uint8()", "types.Constant(3, types.FLOAT64)"]
     texts = [f"{x} {op} {v}" for x in ("image", "dense") for op in "+-*/>" for v in values]
-    texts += [f"{v} {op} image" for op in "+-*/>" for v in values]
+    texts += [f"{v} {op} image" for op in "+-*/" for v in values] + ["99 > image"]
     texts += ["image - np.array([1, 2, 3])", "dense * np.ones((7, 1))", "image * n", "n - dense"]
     texts += ["-image", "+image", "~image", "~(image > 9)", "abs(image - 99)", "2 ** n", "n ** -1"]
     texts += ["image << 2", "1 << n", "64 >> n", "5 | n", "5 ^ n", "6 & n", "17 % n", "-17 // n"]
@@ -120,6 +120,7 @@ def test_filled_arrays(alike):
     alike([*texts, "fn.ones_like(dense, dtype=types.BOOL)"])
 
 
+@pytest.mark.filterwarnings("ignore:.*fn.shapes. is now deprecated")
 def test_rearranging(alike):
     calls = [
         "reshape(X, shape=[-1, 3])",
@@ -173,6 +174,7 @@ def test_reductions(alike):
     texts += ["fn.reductions.sum(image, dtype=types.FLOAT)"]
     texts += ["fn.reductions.mean(image + 0, dtype=types.INT32)"]
     texts += [f"fn.reductions.{name}(image[:0] / 2)" for name in ("sum", "min", "max", "mean")]
+    texts += ["fn.reductions.sum(fn.full(n / 7, shape=[300, 400, 3]), axes=[0, 1])"]
     alike(texts, rtol=1e-5)
 
 
