@@ -14,7 +14,8 @@ def code_of(page):
 @pytest.mark.parametrize("page", sorted(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run(page, dataset, tmp_path):
     shutil.copytree(dataset, tmp_path / "train")
-    assert python("-c", code_of(page) + "print('done')", cwd=tmp_path).endswith("done\n")
+    (tmp_path / "page.py").write_text(code_of(page) + "print('done')")
+    assert python("page.py", cwd=tmp_path).endswith("done\n")
 
 
 def test_links_lead_somewhere():
