@@ -1,5 +1,6 @@
 """Whole pipelines on a GPU: their batches, their memory, and their consumers."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -14,6 +15,7 @@ from raydali._graph.samples import Samples
 from raydali._kernels.gpu import open_gpu
 from raydali._runtime.equipment import Equipment
 from raydali._runtime.requests import Request
+from raydali.auto_aug import trivial_augment
 from raydali.errors import PipelineError
 from raydali.tensors import TensorList
 
@@ -64,16 +66,36 @@ def test_the_rank_normalises_what_loaders_send_exactly_as_the_cpu_does(gpu, data
     )
 
 
-def test_an_operator_without_a_gpu_kernel_gets_its_copies(gpu, dataset):
-    paths = sorted(map(str, dataset.glob("*/*")))[:5]
+GRAPHS = {
+    "one with no GPU kernel": lambda x: fn.flip(fn.gaussian_blur(fn.flip(x), sigma=1.5)),
+    "one output three times": lambda x: (y := fn.flip(x), y, y.cpu()),
+    "subscripts": lambda x: (x[2:9, :, 0], x[0, 0, 0], x.shape()),
+    "a slice": lambda x: fn.slice(x, start=[-3, 5], shape=[20, 30], out_of_bounds_policy="pad"),
+    "a flip in CHW": lambda x: fn.flip(fn.transpose(x, perm=[2, 0, 1]), vertical=1),
+    "grey": lambda x: fn.color_space_conversion(x, image_type=types.RGB, output_type=types.GRAY),
+    "a permutation": lambda x: fn.permute_batch(fn.flip(x), indices=fn.batch_permutation()),
+    "a Python function": lambda x: fn.flip(fn.python_function(fn.flip(x), function=np.invert)),
+    "TrivialAugment": trivial_augment.trivial_augment_wide,
+}
 
-    def graph(files, move):
-        images = move(fn.decoders.image(files))
-        flipped = fn.flip(fn.gaussian_blur(fn.flip(images), sigma=1.5), vertical=1)
-        return flipped, flipped, flipped.cpu(), move(fn.random.uniform()), images[2:9, :, 0]
 
-    made = run(lambda files: graph(files, lambda node: node.gpu()), paths)
-    np.testing.assert_equal(made, run(lambda files: graph(files, lambda node: node), paths))
+@pytest.mark.parametrize("name", GRAPHS)
+def test_operators_get_the_copies_that_they_need(name, gpu, dataset):
+    paths = sorted(map(str, dataset.glob("*/*")))
+    made = run(lambda files: GRAPHS[name](fn.decoders.image(files).gpu()), paths)
+    np.testing.assert_equal(made, run(lambda files: GRAPHS[name](fn.decoders.image(files)), paths))
+
+
+def test_explain_says_what_runs_on_the_gpu(double, dataset):
+    table = training(dataset).explain()
+    assert re.findall(r"(\d) .* (\w+) +GPU ", table) == [
+        ("3", work) for work in ("decode", "random_resized_crop", "crop", "flip", "normalize")
+    ]
+    assert "GPU 0 (Double), nvJPEG on the hardware engine" in table
+
+
+def test_a_cached_epoch_equals_the_first(gpu, dataset):
+    assert take(training(dataset, cache="1GB").shard(), 14) == take(training(dataset).shard(), 14)
 
 
 def test_branches_that_took_different_kernels_come_together(gpu, dataset):

@@ -53,22 +53,18 @@ class Gpu:
     def render(self, view: View) -> Samples:
         tone, source_type = view.tone, view.sources[0].dtype
         jobs = np.zeros(len(view.sources), JOBS["render"])
-        channels = view.channels
         with self.device.batch(len(jobs)):
             jobs["source"] = self._sources(view)
             jobs["axes"] = view.axes
             if view.resampled:
                 jobs["picks"] = self._picks(view.axes)
             if tone:
-                factors = np.zeros((len(jobs), channels.max(), 2), np.float32)
+                factors = np.zeros((len(jobs), view.channels.max(), 2), np.float32)
                 factors[..., 0], factors[..., 1] = tone.mean, tone.scale
                 jobs["tone"] = self.device.table(factors)
-            if tone and tone.padding is not None:
-                jobs["padding"] = tone.padding
-                channels = np.array([1 << (c - 1).bit_length() for c in channels.tolist()])
-            shapes = np.column_stack([view.size, channels])
+                jobs["padding"] = 0 if tone.padding is None else tone.padding
             dtype = tone.dtype if tone else source_type
-            return self._run("render", jobs, source_type, shapes, dtype, view.layout)
+            return self._run("render", jobs, source_type, view.shapes, dtype, view.layout)
 
     def warp(
         self,
@@ -115,11 +111,10 @@ class Gpu:
         dtype: np.dtype[Any],
         layout: str = "HWC",
     ) -> Samples:
-        """Gives each job a target of its height, width and channels, and launches them all."""
-        stored = shapes[:, ["HWC".index(axis) for axis in layout]].tolist()
-        data, addresses = self.device.empty(list(map(tuple, stored)), dtype)
+        """Gives each job a target of its shape, and launches them all."""
+        data, addresses = self.device.empty(list(map(tuple, shapes.tolist())), dtype)
         jobs["target"] = packed(addresses, shapes, dtype.itemsize, layout)
-        pixels = int(shapes[:, :2].prod(axis=1).max())
+        pixels = int(jobs["target"]["shape"][:, :2].prod(axis=1).max())
         self.device.launch(kernel, source_type, dtype, jobs, pixels)
         return Samples(data, layout)
 
@@ -182,9 +177,7 @@ class Gpu:
         stored[:, 2] = channels
         output = nvjpeg.OUTPUT_Y if channels == 1 else nvjpeg.OUTPUT_RGBI
         tasks = tasks_for(files, stored, self.device)
-        outcomes = np.array(
-            [Outcome.UNSUPPORTED if is_ordinary(f) else Outcome.REFUSED for f in files]
-        )
+        outcomes = np.where(list(map(is_ordinary, files)), Outcome.UNSUPPORTED, Outcome.REFUSED)
         for decoder in self.decoders:
             if (waiting := outcomes == Outcome.UNSUPPORTED).any():
                 outcomes[waiting] = decoder.decode(tasks[waiting], output, self.device)

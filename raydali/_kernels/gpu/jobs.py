@@ -24,13 +24,12 @@ JOBS = {
 def packed(
     addresses: Array | list[int], shapes: Array, itemsize: int, layout: str = "HWC"
 ) -> Array:
-    """An `IMAGE` for each contiguous array whose axes, given as in "HWC", lie in `layout`."""
-    images = np.zeros(len(shapes), IMAGE)
-    images["address"], images["shape"] = addresses, shapes
-    stride = np.full(len(shapes), itemsize)
-    for axis in map("HWC".index, reversed(layout)):
-        images["strides"][:, axis] = stride
-        stride = stride * shapes[:, axis]
+    """An `IMAGE` for each contiguous array, whose axes are those of `layout`."""
+    images, stride = np.ones(len(shapes), IMAGE), np.full(len(shapes), itemsize)
+    images["address"] = addresses
+    for axis, extent in zip(map("HWC".index, layout[::-1]), shapes.T[::-1], strict=True):
+        images["shape"][:, axis], images["strides"][:, axis] = extent, stride
+        stride = stride * extent
     return images
 
 

@@ -1,6 +1,7 @@
 """The part of nvJPEG's C interface that raydali calls. A test holds it against nvjpeg.h."""
 
 import ctypes
+import functools
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ STATUS_ALLOCATOR_FAILURE, STATUS_ARCH_MISMATCH = 5, 7
 IMAGE = np.dtype([("channel", np.uintp, 4), ("pitch", np.uintp, 4)])  # nvjpegImage_t
 
 
+@functools.cache
 def ctype(name: str) -> Any:
     """How ctypes passes a type of `SIGNATURES`."""
     if name.endswith("*") or name in (_HANDLE, _STATE, _PARSER, "cudaStream_t"):
