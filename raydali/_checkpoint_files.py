@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raydali._order.checkpoint import MOST_BYTES, pack, unpack
-from raydali._storage import PathLike, read_start, write_atomically
+from raydali._storage import PathLike, read_start, redact, write_atomically
 from raydali.errors import CheckpointMismatchError
 
 
@@ -19,4 +19,4 @@ def load_checkpoint(path: PathLike, *, filesystem: Any = None) -> dict[str, Any]
     try:
         return pack(unpack(read_start(path, MOST_BYTES + 1, filesystem)))
     except CheckpointMismatchError as error:
-        raise CheckpointMismatchError(f"{path}: {error}") from None
+        raise CheckpointMismatchError(f"{redact(str(path))}: {error}") from None

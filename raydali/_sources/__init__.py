@@ -1,7 +1,9 @@
 """Datasets, one module per storage format, behind one protocol."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, runtime_checkable
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +11,11 @@ from numpy.typing import NDArray
 from raydali._buffers import Buffers
 from raydali._graph.samples import Samples
 from raydali._native import Workers
-from raydali._order.lanes import Blocks
+from raydali._order.lanes import Blocks, Deal
+from raydali._order.order import Order
 
 _LEAST_THREADS = 4  # they mostly wait, and for long on a network filesystem
-_REQUESTS = 32  # in flight; an object store gives its bandwidth only to many at once
+_REQUESTS = 64  # in flight; an object store gives its bandwidth only to many at once
 
 
 class Reading:
@@ -22,6 +25,7 @@ class Reading:
         self.threads = Workers(max(threads, _LEAST_THREADS))
         self.buffers = Buffers()
         self.requests = ThreadPoolExecutor(_REQUESTS, "raydali-read")  # started as needed
+        self.caches: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
 
 
 class Source(Protocol):
@@ -50,3 +54,14 @@ class BlockedSource(Source, Protocol):
 
     def read_ahead(self, indices: NDArray[np.int64], reading: Reading) -> None:
         """Starts on the blocks of samples that will soon be read. It neither waits nor raises."""
+
+
+def order_of(source: Source, wanted: Order) -> Order:
+    """The order in which `source` is read, under the reader's arguments in `wanted`."""
+    if hasattr(source, "arrange"):  # a mixture has an order of its own
+        own: Order = source.arrange(wanted)
+        return own
+    order = replace(wanted, size=len(source))
+    if order.size and isinstance(source, BlockedSource) and (blocks := source.blocks):
+        return order.dealt(Deal.of(blocks, order.num_shards))
+    return order

@@ -37,14 +37,14 @@ def concurrently(work: Callable[[T], R], items: Sequence[T], label: str) -> list
         threads.shutdown(cancel_futures=True)
 
 
-def find(patterns: Iterable[Location], suffixes: tuple[str, ...]) -> list[File]:
+def find(patterns: Iterable[Location], names: str) -> list[File]:
     """The files that `patterns` name, in their sequence. Each pattern must name at least one.
 
     A pattern may have braces, and wildcards or be a folder. A folder stands for the files at any
-    depth below it whose names end in one of `suffixes`.
+    depth below it in whose names the regular expression `names` is found, in any case.
     """
     expanded = [replace(p, path=path) for p in patterns for path in expand_braces(p.path)]
-    found = concurrently(lambda pattern: _matches(pattern, suffixes), expanded, "Listing")
+    found = concurrently(lambda pattern: _matches(pattern, names), expanded, "Listing")
     return concurrently(Location.file, list(itertools.chain.from_iterable(found)), "Listing")
 
 
@@ -73,12 +73,12 @@ def expand_braces(pattern: str) -> list[str]:
     ]
 
 
-def _matches(pattern: Location, suffixes: tuple[str, ...]) -> list[Location]:
+def _matches(pattern: Location, names: str) -> list[Location]:
     if pattern.is_folder():
-        found = [at for at in _below(pattern) if at.path.lower().endswith(suffixes)]
+        found = [at for at in _below(pattern) if re.search(names, at.path, re.IGNORECASE)]
         if not found:
             raise DatasetError(
-                f"The folder {pattern} has no files that end in {', '.join(suffixes)}.\n"
+                f"The folder {pattern} has no files whose names are usual for this format.\n"
                 f"Check the path, or name the files by a pattern such as {pattern / '*'}."
             )
         return found

@@ -8,7 +8,7 @@ import posixpath
 import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, BinaryIO, TypeAlias, TypeVar
 from urllib.parse import unquote
 
 import numpy as np
@@ -23,6 +23,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 T = TypeVar("T")
 
 _GAP = 1 << 18  # ranges this close are read as one, since a request costs more than the gap
+_MARK = np.frombuffer(bytes.fromhex("9b3e71c4d25a08f6e7431cb0865fa2b5"), np.uint8)  # arbitrary
 
 _versions_here: dict["File", str] = {}  # of local files that another machine has listed
 
@@ -77,9 +78,7 @@ class Location:
                 with open(self.path, "rb") as local:
                     return local.read()
             with self.filesystem.open_input_file(self.path) as remote:
-                data: bytes = remote.read()
-                _expect(len(data), remote.size())
-                return data
+                return _read_remote(remote, 0, remote.size()).tobytes()
 
         return self.attempt(whole)
 
@@ -96,7 +95,7 @@ class Location:
                 remedy = "Check the path, and that it is mounted and readable."
             else:
                 remedy = "Check the name, and that this machine's credentials may read it."
-        except ValueError as error:  # PyArrow's word for a path that it cannot take
+        except ValueError as error:  # a path that the filesystem cannot take
             cause, remedy = str(error), "Check the path."
         # Raised out here, so that it keeps no link to an error that may hold credentials.
         cause = scrub(cause, self.secrets).rstrip(". ")
@@ -119,7 +118,8 @@ class Location:
                 raise IsADirectoryError(errno.EISDIR, "")
             return status.st_size, str(status.st_mtime_ns)
         with self.filesystem.open_input_file(self.path) as remote:
-            size, tag = remote.size(), remote.metadata().get("ETag", b"").decode()
+            size, fields = remote.size(), remote.metadata()
+        tag = (fields.get("ETag") or fields.get("Last-Modified", b"")).decode()
         return size, tag or str(self.filesystem.get_file_info(self.path).mtime_ns or "")
 
 
@@ -139,8 +139,8 @@ class File:
         """A range of the file, which must lie within it."""
         return self.read_ranges([(start, self.size if stop is None else stop)])[0]
 
-    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[Bytes]:
-        """Read-only bytes for each (start, stop). Ranges that lie close share one request."""
+    def read_ranges(self, ranges: Sequence[tuple[int, int]], gap: int = _GAP) -> list[Bytes]:
+        """Read-only bytes for each (start, stop). Ranges within `gap` share one request."""
         spans: list[list[int]] = []
         for start, stop in sorted(ranges):
             if not 0 <= start <= stop <= self.size:
@@ -148,7 +148,7 @@ class File:
                     f"{self} ends at offset {self.size:,}, and so lacks the bytes from {start:,} "
                     f"to {stop:,}.\nIt is cut short or damaged. Copy it again."
                 )
-            if spans and start <= spans[-1][1] + _GAP:
+            if spans and start <= spans[-1][1] + gap:
                 spans[-1][1] = max(spans[-1][1], stop)
             else:
                 spans.append([start, stop])
@@ -156,6 +156,8 @@ class File:
             return []
         starts = [start for start, _ in spans]
         parts = self.location.attempt(lambda: self._fetch(spans), f"read at offset {starts[0]:,}")
+        for part in parts:
+            part.flags.writeable = False
         owners = np.searchsorted(starts, [start for start, _ in ranges], "right") - 1
         return [
             parts[owner][start - starts[owner] : stop - starts[owner]]
@@ -166,22 +168,27 @@ class File:
         """A stream that can seek, and that reads `buffer` bytes or more at a time."""
         return io.BufferedReader(_Stream(self), buffer)
 
+    def scan(self, parse: Callable[[BinaryIO], T], buffer: int) -> T:
+        """One pass of `parse`, which may skip. `buffer` is for a remote file, where skips cost."""
+        if not self.location.local:
+            return parse(self.open(buffer))
+
+        def once() -> T:
+            with open(self.location.path, "rb") as stream:
+                return parse(stream)
+
+        return self.location.attempt(once)
+
     def _fetch(self, spans: list[list[int]]) -> list[Bytes]:
         path, filesystem = self.location.path, self.location.filesystem
-        if filesystem is None:
-            with open(path, "rb", buffering=0) as local:
-                parts = [_read_local(local.fileno(), start, stop) for start, stop in spans]
-        else:
+        try:
+            if filesystem is None:
+                with open(path, "rb", buffering=0) as local:
+                    return [_read_local(local.fileno(), start, stop) for start, stop in spans]
             with filesystem.open_input_file(path) as remote:
-                parts = []
-                for start, stop in spans:
-                    remote.seek(min(start, remote.size()))
-                    parts.append(np.frombuffer(remote.read_buffer(stop - start), np.uint8))
-        self._verify(spans[0][0])  # afterwards, so that a change during the read is caught too
-        for part, (start, stop) in zip(parts, spans, strict=True):
-            _expect(len(part), stop - start)
-            part.flags.writeable = False
-        return parts
+                return [_read_remote(remote, start, stop) for start, stop in spans]
+        finally:  # afterwards, to catch a change during the read, or one that made it fail
+            self._verify(spans[0][0])
 
     def _verify(self, offset: int) -> None:
         size, version = self.location._stamp()
@@ -272,9 +279,28 @@ def _read_local(descriptor: int, start: int, stop: int) -> Bytes:
     data, done = np.empty(stop - start, np.uint8), 0
     while done < len(data) and (count := os.preadv(descriptor, [data[done:].data], start + done)):
         done += count
-    return data[:done]
+    _expect(done == len(data))
+    return data
 
 
-def _expect(got: int, wanted: int) -> None:
-    if got != wanted:
-        raise OSError(errno.EIO, f"only {got:,} of {wanted:,} bytes arrived")
+def _read_remote(remote: Any, start: int, stop: int) -> Bytes:
+    """PyArrow reports a full read even if S3's answer was short, so we mark the buffer's end."""
+
+    def fill(data: Bytes, mark: Bytes) -> Bytes:
+        data[-len(mark) :] = mark
+        remote.seek(stop - len(data))
+        _expect(remote.readinto(data) == len(data))
+        return data
+
+    if start == stop:
+        return np.empty(0, np.uint8)
+    mark = _MARK[start - stop :]
+    data = fill(np.empty(stop - start, np.uint8), mark)
+    if data[-1] == mark[-1]:  # by chance, or for want of data: a read over another mark tells which
+        _expect(np.array_equal(fill(np.empty_like(mark), ~mark), data[-len(mark) :]))
+    return data
+
+
+def _expect(whole: bool) -> None:
+    if not whole:
+        raise OSError(errno.EIO, "fewer bytes arrived than were asked for")

@@ -1,0 +1,86 @@
+"""The blocks of one source that a process is reading, or soon will."""
+
+import collections
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali._order.lanes import Blocks
+
+T = TypeVar("T")
+
+# Each lane's open block and its next, and some room for blocks that are larger than most.
+_WINDOWS = 2.5
+
+
+@dataclass
+class _Entry(Generic[T]):
+    contents: Future[T]
+    taken: set[int] = field(default_factory=set)
+
+
+class BlockCache(Generic[T]):
+    """A block goes once all its samples are taken, or when newer ones need the room.
+
+    If the whole source fits, every block stays, and later epochs read nothing.
+    """
+
+    def __init__(self, blocks: Blocks, threads: Executor) -> None:
+        self.nbytes = 0
+        self._blocks = blocks
+        self._threads = threads
+        self._keeps_all = blocks.fit
+        self._most_bytes = _WINDOWS * blocks.window_bytes
+        self._entries: collections.OrderedDict[int, _Entry[T]] = collections.OrderedDict()
+        self._lock = threading.Lock()
+
+    def start(self, indices: NDArray[np.int64], load: Callable[[int], T]) -> None:
+        """Starts to load the blocks of these samples, as many as there is room for."""
+        room = self._most_bytes
+        with self._lock:
+            for block in dict.fromkeys(self._blocks_of(indices)):
+                if (room := room - int(self._blocks.nbytes[block])) < 0:
+                    break
+                self._entry(block, load)
+
+    def take(self, indices: NDArray[np.int64], load: Callable[[int], T]) -> list[T]:
+        """The block of each sample. An error in loading one is raised, and is not remembered."""
+        blocks, entries = self._blocks_of(indices), {}
+        with self._lock:
+            for block in dict.fromkeys(blocks):
+                entry = self._entry(block, load)
+                if entry.contents.done() and entry.contents.exception():
+                    self._drop(block)
+                    entry = self._entry(block, load)
+                entries[block] = entry
+            if not self._keeps_all:
+                for block, index in zip(blocks, indices.tolist(), strict=True):
+                    entries[block].taken.add(index)
+                for block, entry in entries.items():
+                    size = self._blocks.bounds[block + 1] - self._blocks.bounds[block]
+                    if len(entry.taken) == size:
+                        self._drop(block)
+        return [entries[block].contents.result() for block in blocks]
+
+    def _blocks_of(self, indices: NDArray[np.int64]) -> list[int]:
+        blocks: list[int] = (np.searchsorted(self._blocks.bounds, indices, "right") - 1).tolist()
+        return blocks
+
+    def _entry(self, block: int, load: Callable[[int], T]) -> _Entry[T]:
+        if block in self._entries:
+            self._entries.move_to_end(block)
+            return self._entries[block]
+        entry = self._entries[block] = _Entry(self._threads.submit(load, block))
+        self.nbytes += int(self._blocks.nbytes[block])
+        while self.nbytes > self._most_bytes and len(self._entries) > 1:
+            self._drop(next(iter(self._entries)))
+        return entry
+
+    def _drop(self, block: int) -> None:
+        if self._entries.pop(block, None):
+            self.nbytes -= int(self._blocks.nbytes[block])

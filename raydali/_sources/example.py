@@ -1,0 +1,111 @@
+"""Parsing a `tf.train.Example`, without TensorFlow and without copying its strings."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from raydali._graph.samples import Array
+from raydali.tfrecord import Feature
+
+_KINDS = {1: "string", 2: "float32", 3: "int64"}  # by their fields in a `tf.train.Feature`
+_VARINT, _SIZED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+_FEW_BYTES = 32  # NumPy only pays for more
+
+
+def parse(record: bytes | memoryview, features: Mapping[str, Feature]) -> list[Array]:
+    """An array for each of `features`. Raises `ValueError` if the record does not hold them."""
+    found = lists_in(record)
+    return [_array(name, feature, *found.get(name, ("", []))) for name, feature in features.items()]
+
+
+def lists_in(record: bytes | memoryview) -> dict[str, tuple[str, list[memoryview]]]:
+    """The type of each feature in a record, and the encoded lists of its values."""
+    found = {}
+    for features in _only(1, memoryview(record)):
+        for entry in _only(1, features):
+            parts = dict(_fields(entry))
+            lists = [(_KINDS[n], part) for n, part in _fields(parts.get(2, b"")) if n in _KINDS]
+            kind = lists[-1][0] if lists else ""
+            name = str(parts.get(1, b""), "utf-8", "replace")
+            found[name] = kind, [part for own, part in lists if own == kind]
+    return found
+
+
+def _array(name: str, feature: Feature, kind: str, lists: list[memoryview]) -> Array:
+    values = [value for encoded in lists for value in _only(1, encoded)]
+    if kind != "string":  # numbers are packed or one to a field, and either way run on
+        values = [memoryview(joined)] if (joined := b"".join(values)) else []
+    if not values:
+        if feature.default is None:
+            raise ValueError(f"it has no feature {name!r}, and that has no default")
+        if feature.dtype == "string":
+            return np.frombuffer(feature.default, np.uint8)
+        return np.frombuffer(feature.default, feature.dtype).reshape(feature.shape)
+    if kind != feature.dtype:
+        raise ValueError(f"its feature {name!r} is of type {kind}, not {feature.dtype}")
+    if kind == "string":
+        if len(values) > 1:
+            raise ValueError(f"its feature {name!r} has {len(values):,} strings, not one")
+        return np.frombuffer(values[0], np.uint8)
+    numbers = np.frombuffer(values[0], "<f4") if kind == "float32" else _integers(values[0])
+    size = math.prod(feature.shape)
+    if len(numbers) % size if size < 0 else len(numbers) != size:
+        raise ValueError(
+            f"its feature {name!r} has {len(numbers):,} values, which fill no shape {feature.shape}"
+        )
+    return numbers.reshape(feature.shape)
+
+
+def _integers(data: memoryview) -> Array:
+    if len(data) <= _FEW_BYTES:
+        values, at = [], 0
+        while at < len(data):
+            value, at = _varint(data, at)
+            values.append(value & (2**64 - 1))
+        return np.array(values, np.uint64).view(np.int64)
+    octets = np.frombuffer(data, np.uint8)
+    starts = np.append(0, np.flatnonzero(octets < 0x80) + 1)
+    if starts[-1] != len(octets) or np.diff(starts).max() > 10:
+        raise _damaged()
+    shifts = 7 * (np.arange(len(octets)) - np.repeat(starts[:-1], np.diff(starts)))
+    bits = (octets & 0x7F).astype(np.uint64) << shifts.astype(np.uint64)
+    integers: Array = np.bitwise_or.reduceat(bits, starts[:-1]).view(np.int64)
+    return integers
+
+
+def _only(number: int, message: memoryview) -> list[memoryview]:
+    return [value for own, value in _fields(message) if own == number]
+
+
+def _fields(message: bytes | memoryview) -> Iterator[tuple[int, memoryview]]:
+    """The number and the encoded value of each field of a protocol buffer."""
+    data, at = memoryview(message), 0
+    while at < len(data):
+        tag, at = _varint(data, at)
+        if tag & 7 == _SIZED:
+            size, at = _varint(data, at)
+        elif tag & 7 == _VARINT:
+            size = _varint(data, at)[1] - at
+        else:
+            size = _FIXED_WIDTHS.get(tag & 7, len(data))
+        if at + size > len(data):
+            raise _damaged()
+        yield tag >> 3, data[at : at + size]
+        at += size
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
+    value = 0
+    for count, octet in enumerate(data[at : at + 10]):
+        value |= (octet & 0x7F) << 7 * count
+        if octet < 0x80:
+            return value, at + count + 1
+    raise _damaged()
+
+
+def _damaged() -> ValueError:
+    return ValueError("it is no tf.train.Example")
