@@ -1,6 +1,7 @@
 """Recycled memory for batches. A fresh 40 MB array costs more to page in than to fill."""
 
 import collections
+import itertools
 import math
 import threading
 import weakref
@@ -25,12 +26,15 @@ class Buffers:
 
     def batch(self, shapes: Sequence[tuple[int, ...]], dtype: DTypeLike) -> Array | list[Array]:
         """Room for samples of these shapes: one array, if they are all the same."""
-        if all(shape == shapes[0] for shape in shapes):
+        if shapes.count(shapes[0]) == len(shapes):
             return self._empty(len(shapes) * math.prod(shapes[0]), dtype).reshape(
                 len(shapes), *shapes[0]
             )
-        ends = np.cumsum([math.prod(shape) for shape in shapes])
-        parts = np.split(self._empty(int(ends[-1]), dtype), ends[:-1])
+        bounds = [0, *itertools.accumulate(map(math.prod, shapes))]
+        whole = self._empty(bounds[-1], dtype)
+        parts = [whole[begin:end] for begin, end in itertools.pairwise(bounds)]
+        if len(shapes[0]) == 1:
+            return parts
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def _empty(self, count: int, dtype: DTypeLike) -> Array:

@@ -44,9 +44,9 @@ def augment(
     linear: bool,
     fill: float | None,
 ) -> Samples:
-    sizes, images = sizes_of(images), context.backend.fetch(images)
+    sizes, results = sizes_of(images), list(context.backend.fetch(images))
     require(
-        np.array([image.dtype == np.uint8 and image.shape[2] in (1, 3) for image in images]),
+        np.array([image.dtype == np.uint8 and image.shape[2] in (1, 3) for image in results]),
         lambda i: (
             f"its input is {images[i].dtype} of shape {images[i].shape}, and must be uint8 with 1 "
             "or 3 channels. Augment before you normalise"
@@ -61,9 +61,8 @@ def augment(
     groups: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
     for sample, (effect, _) in enumerate(chosen):
         primitive = "warp" if effect in _WARPS else "table" if effect in _TABLES else effect
-        groups[primitive, images[sample].shape[2]].append(sample)
+        groups[primitive, results[sample].shape[2]].append(sample)
 
-    results = list(images)
     for (primitive, channels), samples in groups.items():
         part, own = Samples([results[i] for i in samples], "HWC"), [chosen[i] for i in samples]
         if primitive == "warp":

@@ -86,11 +86,11 @@ def random_windows(
     height, width = sizes[:, :1], sizes[:, 1:]
     pixels = height * width * (area[0] + (area[1] - area[0]) * numbers[:, 2::2])
     ratio = aspect[0] * (aspect[1] / aspect[0]) ** numbers[:, 3::2]
-    sides = np.maximum(np.floor(np.sqrt(np.stack([pixels / ratio, pixels * ratio], -1)) + 0.5), 1)
+    rows, columns = np.maximum(np.floor(np.sqrt([pixels / ratio, pixels * ratio]) + 0.5), 1)
     # In single precision, so that a bound of 4 / 3 admits 40 x 30 however it was rounded.
-    reached = (sides[..., 1] / sides[..., 0]).astype(np.float32)
+    reached = (columns / rows).astype(np.float32)
     least, most = np.array(aspect, np.float32)
-    fits = (sides <= sizes[:, None]).all(axis=2) & (reached >= least) & (reached <= most)
+    fits = (rows <= height) & (columns <= width) & (reached >= least) & (reached <= most)
 
     # Where none does: the largest window of an allowed aspect ratio, shrunk to the allowed area.
     largest = np.minimum(
@@ -99,6 +99,7 @@ def random_windows(
     shrink = np.sqrt(np.minimum(area[1] * height * width / largest.prod(axis=1, keepdims=True), 1))
     fallback = np.maximum(largest * shrink, 1)
 
-    first = sides[np.arange(len(sizes)), fits.argmax(axis=1)]
-    size = np.where(fits.any(axis=1, keepdims=True), first, fallback).astype(np.int64)
+    first = np.arange(len(sizes)), fits.argmax(axis=1)
+    drawn = np.column_stack([rows[first], columns[first]])
+    size = np.where(fits[first][:, None], drawn, fallback).astype(np.int64)
     return (numbers[:, :2] * (sizes - size + 1)).astype(np.int64), size

@@ -65,7 +65,7 @@ def rotation(
 ) -> Samples:
     radians = np.radians(context.rows("angle", angle, 1, np.float64))[:, None]
     axes = context.rows("axis", (0, 0, 1) if axis is None else axis, 3, np.float64)
-    require(axes.any(axis=1), "axis must not be all zeros")
+    require(abs(axes).sum(axis=1) > 0, "axis must not be all zeros")
     cross = np.cross(np.eye(3), (axes / np.linalg.norm(axes, axis=1, keepdims=True))[:, None])
     linear = (
         np.eye(3) + np.sin(radians) * cross + (1 - np.cos(radians)) * cross @ cross

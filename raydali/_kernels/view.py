@@ -78,7 +78,7 @@ class View:
                 raise SampleError(
                     sample, f"its input has shape {image.shape}, which is no image. Decode it first"
                 )
-        sources = [as_hwc(image, layout) for image in images]
+        sources = each_as_hwc(images, layout)
         return cls.whole(sources, np.array([source.shape for source in sources]), layout=layout)
 
     @property
@@ -131,5 +131,16 @@ class View:
 
 
 def as_hwc(image: Array, layout: str) -> Array:
-    """The same memory, indexed by row, column and channel."""
-    return image[..., None] if layout == "HW" else image.transpose([layout.index(a) for a in "HWC"])
+    """The same memory, indexed by row, column and channel. A batch's axis stays in front."""
+    if layout == "HW":
+        return image[..., None]
+    return image.transpose(
+        [*range(image.ndim - 3), *(image.ndim - 3 + layout.index(axis) for axis in "HWC")]
+    )
+
+
+def each_as_hwc(images: Samples, layout: str) -> list[Array]:
+    """`as_hwc` of each image, in as few calls as possible."""
+    if not isinstance(images.data, Sequence):
+        return list(as_hwc(images.data, layout))
+    return list(images) if layout == "HWC" else [as_hwc(image, layout) for image in images]

@@ -51,7 +51,8 @@ class Augmentation:
     ) -> "Augmentation":
         """A copy, with the given settings changed."""
         given = {key: value for key, value in locals().items() if value is not _KEEP}
-        return replace(given.pop("self"), **given)
+        del given["self"]
+        return replace(self, **given)
 
     def __call__(
         self,
@@ -85,7 +86,7 @@ def augmentation(
     param_device: str | None = None,
     name: str | None = None,
 ) -> Callable[[Function], Augmentation]: ...
-def augmentation(function: Function | None = None, **settings: Any) -> Any:
+def augmentation(function: Function | None = None, name: str | None = None, **settings: Any) -> Any:
     """Makes an augmentation of `function(data, parameter, ...)`, which calls operators.
 
     Args:
@@ -98,7 +99,7 @@ def augmentation(function: Function | None = None, **settings: Any) -> Any:
     """
 
     def decorate(op: Function) -> Augmentation:
-        return Augmentation(op, **settings | {"name": settings.get("name") or op.__name__})
+        return Augmentation(op, name or op.__name__, **settings)
 
     return decorate if function is None else decorate(function)
 

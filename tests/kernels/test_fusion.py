@@ -37,6 +37,14 @@ steps = st.one_of(
         crop_pos_y=shares,
         out_of_bounds_policy=st.sampled_from(["trim_to_shape", "trim_to_shape", "pad"]),
     ),
+    step(
+        fn.slice,
+        start=st.tuples(st.integers(-9, 30), st.integers(-9, 30)),
+        shape=sides,
+        out_of_bounds_policy=st.sampled_from(["pad", "edge", "reflect"]),
+    ),
+    step(fn.slice, rel_start=st.floats(0, 0.4), rel_end=st.just(1)),
+    step(fn.paste, ratio=st.floats(1, 1.5), paste_x=shares, fill_value=st.just(9)),
     st.just(random_flip),
     step(fn.cast, dtype=st.sampled_from([types.UINT8, types.INT16, types.FLOAT, types.FLOAT16])),
     step(

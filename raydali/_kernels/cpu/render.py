@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from raydali import _native
 from raydali._graph.samples import Array, BadBytes, Samples
 from raydali._kernels.saturate import saturate
-from raydali._kernels.view import View, as_hwc
+from raydali._kernels.view import View, each_as_hwc
 
 if TYPE_CHECKING:
     from raydali._kernels.cpu.backend import Cpu
@@ -23,7 +23,7 @@ def render(view: View, cpu: Cpu) -> Samples:
     channels, shapes = view.channels.tolist(), list(map(tuple, view.shapes.tolist()))
     result = Samples(cpu.buffers.batch(shapes, dtype), view.layout)
 
-    targets = [as_hwc(image, view.layout) for image in result]
+    targets = each_as_hwc(result, view.layout)
     if tone and tone.padding is not None:
         for target, used in zip(targets, channels, strict=True):
             target[..., used:] = saturate(np.array(tone.padding), dtype)
