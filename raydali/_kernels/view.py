@@ -75,9 +75,14 @@ class View:
         layout = images.layout or "HWC"[: images[0].ndim]
         for sample, image in enumerate(images):
             if image.ndim not in (2, 3) or image.size == 0:
-                raise SampleError(
-                    sample, f"its input has shape {image.shape}, which is no image. Decode it first"
+                advice = (
+                    "Decode it first" if image.ndim == 1 else "Give one of 2 or 3 axes, none empty"
                 )
+                cause = f"its input has shape {image.shape}, which is no image. {advice}"
+                raise SampleError(sample, cause)
+        if layout != "HW" and sorted(layout) != sorted("HWC"):
+            cause = f"its input has the layout {layout!r}. Name its axes H, W and C with fn.reshape"
+            raise SampleError(0, cause)
         sources = each_as_hwc(images, layout)
         return cls.whole(sources, np.array([source.shape for source in sources]), layout=layout)
 

@@ -116,6 +116,8 @@ def test_renamed_arguments_work_with_a_warning(masks, operator):
         (lambda x: fn.paste(x, ratio=0.5, fill_value=0), "ratio must be 1 or more"),
         (lambda x: fn.erase(x, anchor=[1, 2, 3], shape=[1, 2, 3]), "both need 2 for each region"),
         (lambda x: fn.erase(x, shape=[1, 2], fill_value=[1, 2]), "2 values for 3 channels"),
+        (lambda x: fn.flip(fn.reshape(x, layout="DHW")), "the layout 'DHW'. Name its axes"),
+        (lambda x: fn.resize(fn.stack(x, x), size=4), "no image. Give one of 2 or 3 axes"),
         (lambda x: fn.warp_affine(x), "it has no matrix"),
         (lambda x: fn.warp_affine(x, np.eye(3)), "matrix must be 2 x 3"),
         (lambda x: fn.warp_affine(x, np.ones((2, 3)), inverse_map=False), "has no inverse"),
