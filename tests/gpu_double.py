@@ -16,7 +16,6 @@ import sys
 import tempfile
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,7 +25,6 @@ from PIL import Image
 
 from raydali import tensors
 from raydali._kernels.gpu import decoder, memory, nvjpeg, stack
-from raydali._runtime import executor
 
 SHIM = Path(__file__).parent / "gpu" / "host_shim.h"
 BAD_JPEG = 3
@@ -178,7 +176,6 @@ class Machine:
         self.nvjpeg = Nvjpeg(self)
         self._queues = collections.defaultdict(collections.deque)
         self._lock = threading.RLock()
-        self._pools = []
 
     def install(self, patch):
         for name, stand_in in stand_ins(self).items():
@@ -188,18 +185,8 @@ class Machine:
         patch.setattr(stack, "nvjpeg", lambda cuda: nvjpeg.Nvjpeg(self.nvjpeg.library()))
         patch.setattr(decoder, "_DECODERS", {})
         patch.setattr(tensors, "_uploader", functools.cache(tensors._uploader.__wrapped__))
-        patch.setattr(executor, "ThreadPoolExecutor", self._noted_pool)
         if SANITIZE:  # so that each array has an allocation of exactly its size
             patch.setattr(memory.Pool, "take", _take_exactly)
-
-    def stop(self):
-        """Ends all prefetching, which would otherwise go on to the real CuPy."""
-        for pool in self._pools:
-            pool.shutdown(cancel_futures=True)
-
-    def _noted_pool(self, *arguments, **options):
-        self._pools.append(ThreadPoolExecutor(*arguments, **options))
-        return self._pools[-1]
 
     def expect(self, holds, fault):
         if not holds:

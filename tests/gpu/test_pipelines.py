@@ -1,5 +1,6 @@
 """Whole pipelines on a GPU: their batches, their memory, and their consumers."""
 
+import gc
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -126,6 +127,7 @@ def test_batches_that_are_kept_keep_their_values(gpu, dataset):
 
 
 def test_device_memory_is_flat_over_20_epochs(gpu, dataset):
+    gc.collect()  # the pipelines of earlier tests
     plan, equipment, free = training(dataset)._built(), Equipment(1, gpu), []
     for epoch in range(20):
         for positions in np.array_split(np.arange(23), 3):

@@ -39,7 +39,7 @@ def driver() -> Driver:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise GpuUnavailable(
-            "There is no NVIDIA driver (libcuda.so.1). A GPU needs one, and "
+            "There is no NVIDIA driver (libcuda.so.1). To use a GPU, install one, then "
             f"{install(12)} or 'raydali[cu13]'."
         ) from None
     count, version = ctypes.c_int(), ctypes.c_int()
