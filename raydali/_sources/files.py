@@ -93,8 +93,9 @@ def common_folder(
 
     Either all of them start from `root`, or none does.
     """
-    shared = os.path.commonprefix([first, last])  # noqa: RUF071  (cut at a slash below)
-    folder = shared[: shared.rfind(b"/") + 1]
+    folder = first[: first.rfind(b"/") + 1]
+    while not last.startswith(folder):
+        folder = folder[: folder.rfind(b"/", 0, -1) + 1]
     if not _is_rooted(first):
         return root / os.fsdecode(folder), len(folder)
     ends = [os.fsdecode(path) for path in (first, last)]

@@ -91,7 +91,7 @@ def volumes(tmp_path_factory):
     "region",
     [
         {},
-        {"roi_start": [1, 2, 0], "roi_end": [4, 3, 7]},
+        {"roi_start": [1, 2, 0], "roi_end": [4, 3, 7], "roi_axes": []},
         {"rel_roi_start": [0.25, 0.14], "rel_roi_shape": [0.25, 0.14], "roi_axes": [1, 0]},
         {"roi_start": [1], "rel_roi_end": [0.75], "roi_axes": [-2]},
         {"rel_roi_start": [0.26], "roi_shape": [3], "roi_axes": [0]},

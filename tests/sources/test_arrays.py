@@ -128,7 +128,7 @@ def test_only_a_large_files_region_is_read(tmp_path):
 
 def test_a_region_that_leaves_its_array_names_the_file(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros(4))
-    with pytest.raises(PipelineError, match=r"a\.npy: the region from \[0\] to \[5\] leaves"):
+    with pytest.raises(PipelineError, match=r"a\.npy: the window from \[0\] to \[5\] does not fit"):
         read(file_root=tmp_path, roi_end=[5])
 
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from raydali._checks import one_of
 from raydali._sources import Source, text
 from raydali._sources.arrays import Arrays, Rows
 from raydali._sources.files import Files
 from raydali._sources.folders import list_unlabelled
 from raydali._storage import PathLike, locate
 from raydali.errors import DatasetError, PipelineError
-from raydali.fn._arguments import PerSample, at_most_one, numbers, per_sample, switch
+from raydali.fn._arguments import PerSample, at_most_one, numbers, switch
 from raydali.fn._operator import node, operator
-from raydali.fn.readers._arguments import optional_path, paths, patterns, several, strings
+from raydali.fn._windows import bounds_policy, slice_window
+from raydali.fn.readers._arguments import optional_path, paths, patterns, strings
 from raydali.fn.readers._common import OPTIONS, ReaderOptions, reader
 
 __all__ = ["numpy"]
@@ -37,7 +37,7 @@ def numpy(
     rel_roi_end: PerSample | None = None,
     roi_shape: PerSample | None = None,
     rel_roi_shape: PerSample | None = None,
-    roi_axes: int | Sequence[int] = (),
+    roi_axes: int | Sequence[int] | None = None,
     out_of_bounds_policy: str = "error",
     fill_value: float = 0.0,
     filesystem: Any = None,
@@ -73,22 +73,14 @@ def numpy(
     by_row = switch("rows", rows)
 
     starts = {"roi_start": roi_start, "rel_roi_start": rel_roi_start}
-    ends = {"roi_end": roi_end, "rel_roi_end": rel_roi_end}
-    ends |= {"roi_shape": roi_shape, "rel_roi_shape": rel_roi_shape}
-    at_most_one(**starts)
-    at_most_one(**ends)
-    limits = {
-        name.replace("roi_", ""): per_sample(name, value, ())
-        for name, value in (starts | ends).items()
-        if value is not None
-    }
-    region = {
-        "axes": tuple(int(numbers("roi_axes", axis, (1,))[0]) for axis in several(roi_axes)),
-        "policy": one_of(
-            "out_of_bounds_policy", out_of_bounds_policy, ("error", "pad", "trim_to_shape")
-        ),
-        "fill": numbers("fill_value", fill_value, (1,))[0],
-    }
+    stops = {"roi_end": roi_end, "rel_roi_end": rel_roi_end}
+    stops |= {"roi_shape": roi_shape, "rel_roi_shape": rel_roi_shape}
+    region = None
+    if any(value is not None for value in (starts | stops).values()):
+        region = slice_window((None, None), (False, False), starts, stops, roi_axes, None) | {
+            "policy": bounds_policy(out_of_bounds_policy),
+            "fill_values": numbers("fill_value", fill_value, (1,)),
+        }
 
     def list_dataset() -> Source:
         folder = locate(root or "", filesystem)
@@ -101,9 +93,9 @@ def numpy(
             if not (names := text.names(file.read(), str(file))):
                 raise DatasetError(f"{file} lists no files.\nWrite a path on each line.")
             found = Files.pack(file.parent if root is None else folder, names, None, filesystem)
-        return Rows.open(found, wanted) if by_row else Arrays.open(found, wanted, bool(limits))
+        return Rows.open(found, wanted) if by_row else Arrays.open(found, wanted, bool(region))
 
     outputs = reader(list_dataset, len(wanted) if wanted else 1, options)
-    if limits:
-        outputs = tuple(node("region", arrays, **region, **limits) for arrays in outputs)
+    if region:
+        outputs = tuple(node("region", arrays, **region) for arrays in outputs)
     return outputs[0] if keys is None or isinstance(keys, str) else outputs
