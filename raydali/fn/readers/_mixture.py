@@ -1,3 +1,142 @@
-"""Several datasets as one."""
+"""Several datasets as one, and one dataset with its classes weighted anew."""
 
-__all__: list[str] = []
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from typing_extensions import Unpack
+
+from raydali._checks import whole_number
+from raydali._graph.node import DataNode, operands, rewrite, walk
+from raydali._order.order import Order
+from raydali._sources.mixtures import Balanced, Mixture
+from raydali.errors import PipelineError
+from raydali.fn._arguments import numbers
+from raydali.fn._operator import node, operator
+from raydali.fn.readers._common import OPTIONS, ReaderOptions, reader
+
+__all__ = ["balance", "mix"]
+
+_REFUSED = {"exclude": "give it to the dataset's own reader"}
+
+
+@operator("readers.mix", hints=OPTIONS, refused=_REFUSED)
+def mix(
+    *,
+    datasets: Sequence[DataNode | Sequence[DataNode]],
+    weights: Sequence[float] | None = None,
+    samples_per_epoch: int | None = None,
+    **options: Unpack[ReaderOptions],
+) -> Any:
+    """Reads several datasets as one, and returns as many outputs as each of them has.
+
+    Args:
+        datasets: For each, what its reader returned, or what other operators made of that. Those
+            run on that dataset's samples alone. The order's arguments go here, not to the readers.
+        weights: Each dataset's share of an epoch. The default is by size.
+        samples_per_epoch: The default is that of all datasets together.
+    """
+    if not isinstance(datasets, Sequence) or not datasets:
+        raise PipelineError(f"datasets must be a list of readers' results, not {datasets!r:.80}.")
+    results = [list(own) if isinstance(own, Sequence) else [own] for own in datasets]
+    readers = [_reader_of(own) for own in results]
+    if len({len(own) for own in results}) > 1:
+        raise PipelineError(
+            f"the datasets have {[len(own) for own in results]} outputs. Give each the same ones."
+        )
+    shares = None if weights is None else _weights(weights, len(results))
+    per_epoch = _per_epoch(samples_per_epoch)
+    used = tuple(
+        dict.fromkeys((n, at.args["number"]) for n, own in enumerate(results) for at in _taps(own))
+    )
+
+    def list_dataset() -> Mixture:
+        return Mixture(
+            tuple(own.args["list_dataset"]() for own in readers), used, shares, per_epoch
+        )
+
+    selector, *outputs = reader(list_dataset, 1 + len(used), options)
+    branches = [
+        _rewired(own, {number: at for (d, number), at in zip(used, outputs, strict=True) if d == n})
+        for n, own in enumerate(results)
+    ]
+    mixed = tuple(node("select", selector, *alike) for alike in zip(*branches, strict=True))
+    return mixed[0] if isinstance(datasets[0], DataNode) else mixed
+
+
+@operator("readers.balance", hints=OPTIONS, refused=_REFUSED)
+def balance(
+    files: DataNode,
+    labels: DataNode,
+    /,
+    *,
+    weights: Sequence[float] | Mapping[int, float] | None = None,
+    samples_per_epoch: int | None = None,
+    **options: Unpack[ReaderOptions],
+) -> tuple[DataNode, DataNode]:
+    """Reads the dataset of `fn.readers.file` so that each class has its share of an epoch.
+
+    Args:
+        files: What `fn.readers.file` returned. The order's arguments go here, not to that reader.
+        labels: Its other result.
+        weights: Each label's share of an epoch. The default is the same for all.
+        samples_per_epoch: The default is the size of the dataset.
+    """
+    list_files = _reader_of([files, labels]).args["list_dataset"]
+    per_epoch, shares = _per_epoch(samples_per_epoch), None
+    if isinstance(weights, Mapping):
+        classes = [whole_number("each label", label, -(2**31)) for label in weights]
+        shares = dict(zip(classes, _weights(list(weights.values())), strict=True))
+    elif weights is not None:
+        shares = dict(enumerate(_weights(weights)))
+    count = 1 + max(tap.args["number"] for tap in _taps([files, labels]))
+    outputs = reader(lambda: Balanced.open(list_files(), shares, per_epoch), count, options)
+    files, labels = _rewired([files, labels], dict(enumerate(outputs)))
+    return files, labels
+
+
+def _weights(weights: object, count: int | None = None) -> tuple[float, ...]:
+    shares = numbers("weights", weights, (count,) if count else ())
+    if min(shares) < 0 or not max(shares):
+        raise PipelineError(f"weights must be 0 or more, and not all 0, not {list(shares)!r:.80}.")
+    return shares
+
+
+def _per_epoch(value: object) -> int | None:
+    return None if value is None else whole_number("samples_per_epoch", value)
+
+
+def _reader_of(results: Sequence[Any]) -> DataNode:
+    nodes = walk(results) if all(isinstance(result, DataNode) for result in results) else []
+    if len(readers := [found for found in nodes if found.op == "reader"]) != 1:
+        raise PipelineError(
+            f"a dataset must be the results of one reader, and {results!r:.200} is not."
+        )
+    if readers[0].args["order"] != Order():
+        raise PipelineError(
+            f"{readers[0].origin} has arguments for its order, such as random_shuffle or shard_id, "
+            "which would be lost. Move them to this call."
+        )
+    return readers[0]
+
+
+def _taps(results: Sequence[DataNode]) -> list[DataNode]:
+    """The reader's outputs that `results` are made from."""
+    return [at for at in walk(results) if at.inputs and at.inputs[0].op == "reader"]
+
+
+def _rewired(results: Sequence[DataNode], outputs: Mapping[int, DataNode]) -> tuple[DataNode, ...]:
+    """The same operators, made anew on another reader's `outputs`."""
+    taps, made = {tap.serial for tap in _taps(results)}, set()
+
+    def anew(old: DataNode) -> DataNode:
+        if old.serial in taps:
+            new = replace(outputs[old.args["number"]], device=old.device)
+        elif any(operand.serial in made for operand in operands(old)):
+            new = DataNode(old.op, old.inputs, old.args, old.origin, old.device, old.name)
+        else:
+            return old
+        made.add(new.serial)
+        return new
+
+    return rewrite(results, anew)

@@ -1,0 +1,161 @@
+"""Sources that are made of others: datasets mixed by weight, and classes balanced."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raydali._graph.samples import BadBytes, Samples
+from raydali._order.hashing import fingerprint
+from raydali._order.mixtures import MOST_PER_EPOCH, BalancedOrder, MixedOrder, apportion
+from raydali._order.order import Order
+from raydali._sources import Reading, Source, order_of
+from raydali._sources.exclude import Subset
+from raydali._sources.files import Files
+from raydali.errors import DatasetError
+
+_NOTHING = np.empty(0, np.uint8)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Its outputs are each sample's dataset, by number, and then `outputs` of each dataset."""
+
+    sources: tuple[Source, ...]
+    outputs: tuple[tuple[int, int], ...]  # a dataset's number, and that of one of its outputs
+    weights: tuple[float, ...] | None
+    per_epoch: int | None
+
+    def arrange(self, wanted: Order) -> Order:
+        shuffled = wanted.random_shuffle or wanted.shuffle_after_epoch
+        parts = tuple(
+            order_of(source, Order(ordinal=number, random_shuffle=shuffled))
+            for number, source in enumerate(self.sources)
+        )
+        sizes = [part.size for part in parts]
+        counts = _counts(self.weights or sizes, self.per_epoch or sum(sizes), "dataset")
+        starts = tuple(self._starts[:-1].tolist())
+        settings = _settings(wanted, counts) | {"lanes": max(part.lanes for part in parts)}
+        return MixedOrder(**settings, parts=parts, starts=starts)
+
+    @property
+    def fingerprint(self) -> int:
+        return fingerprint([source.fingerprint for source in self.sources])
+
+    @property
+    def remote(self) -> bool:
+        return any(getattr(source, "remote", False) for source in self.sources)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def describe(self, index: int) -> str:
+        number = int(self._owners(np.array([index]))[0])
+        return self.sources[number].describe(index - int(self._starts[number]))
+
+    def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, ...]:
+        owners = self._owners(indices)
+        # Each dataset's outputs are looked at only for its own samples.
+        outputs = dict.fromkeys(self.outputs, Samples([_NOTHING] * len(indices)))
+        for number in np.unique(owners).tolist():
+            places = np.flatnonzero(owners == number)
+            try:
+                own = self.sources[number].read(indices[places] - self._starts[number], reading)
+            except BadBytes as bad:
+                raise BadBytes(int(places[bad.sample]), bad.cause) from None
+            spread = (np.cumsum(owners == number) - 1).clip(0).tolist()
+            outputs |= {key: own[key[1]].take(spread) for key in outputs if key[0] == number}
+        return Samples(owners), *outputs.values()
+
+    def read_ahead(self, indices: NDArray[np.int64], reading: Reading) -> None:
+        owners = self._owners(indices)
+        for number in np.unique(owners).tolist():
+            if ahead := getattr(self.sources[number], "read_ahead", None):
+                ahead(indices[owners == number] - self._starts[number], reading)
+
+    def _owners(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.searchsorted(self._starts, indices, "right") - 1
+
+    @functools.cached_property
+    def _starts(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *map(len, self.sources)])
+
+
+@dataclass(frozen=True)
+class Balanced:
+    """Labelled files, numbered anew by class."""
+
+    source: Source
+    members: NDArray[np.int64]  # its indices, sorted by label
+    sizes: tuple[int, ...]
+    counts: tuple[int, ...]
+
+    @classmethod
+    def open(
+        cls, source: Source, weights: Mapping[int, float] | None, per_epoch: int | None
+    ) -> "Balanced":
+        """`weights` are by label. None gives each class the same."""
+        labels = _labels(source)
+        classes, sizes = (array.tolist() for array in np.unique(labels, return_counts=True))
+        if weights is not None and (odd := weights.keys() ^ set(classes)):
+            lack = "no samples" if min(odd) in weights else "no weight"
+            raise DatasetError(
+                f"The label {min(odd)} has {lack}.\nGive a weight for each label that occurs."
+            )
+        shares = [1.0 if weights is None else weights[label] for label in classes]
+        counts = _counts(shares, per_epoch or len(labels), "class")
+        return cls(source, np.argsort(labels, kind="stable"), tuple(sizes), counts)
+
+    def arrange(self, wanted: Order) -> Order:
+        return BalancedOrder(**_settings(wanted, self.counts), sizes=self.sizes)
+
+    @property
+    def fingerprint(self) -> int:
+        return self.source.fingerprint
+
+    @property
+    def remote(self) -> bool:
+        return getattr(self.source, "remote", False)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def describe(self, index: int) -> str:
+        return self.source.describe(int(self.members[index]))
+
+    def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, ...]:
+        return self.source.read(self.members[indices], reading)
+
+
+def _labels(source: Source) -> NDArray[np.int32]:
+    if isinstance(source, Subset):
+        return np.delete(_labels(source.source), source.gone)
+    if isinstance(source, Files) and source.labels.shape[1] == 1:
+        return source.labels[:, 0]
+    raise DatasetError(
+        "fn.readers.balance needs a dataset of fn.readers.file, with one label for each file.\n"
+        "For others, give each class a reader of its own, and join them with fn.readers.mix."
+    )
+
+
+def _counts(weights: Sequence[float], total: int, part: str) -> tuple[int, ...]:
+    if total > MOST_PER_EPOCH:
+        raise DatasetError(
+            f"An epoch of {total:,} mixed samples is past the limit of {MOST_PER_EPOCH:,}.\n"
+            "Lower samples_per_epoch. Later epochs go on to the other samples."
+        )
+    counts = apportion(weights, total)
+    if any(weight and not count for weight, count in zip(weights, counts, strict=True)):
+        raise DatasetError(
+            f"In an epoch of {total:,} samples, a {part} has too small a weight to get even one, "
+            "and would never be read.\nRaise its weight or samples_per_epoch, or give it 0."
+        )
+    return tuple(counts)
+
+
+def _settings(wanted: Order, counts: tuple[int, ...]) -> dict[str, Any]:
+    given = {field.name: getattr(wanted, field.name) for field in fields(Order)}
+    return given | {"size": sum(counts), "counts": counts}
