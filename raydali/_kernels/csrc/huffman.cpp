@@ -53,6 +53,17 @@ constexpr Zigzag kZigzag;
   return true;
 }
 
+// The codes must fit their lengths, with none of all ones, and a DC difference has up to 15 bits.
+bool is_valid(const JHUFF_TBL& table, bool dc) {
+  int count = 0;
+  for (int length = 1, code = 0; length <= 16; length++, code *= 2) {
+    code += table.bits[length], count += table.bits[length];
+    if (code >= 1 << length) return false;
+  }
+  const auto too_long = [](uint8_t bits) { return bits > 15; };
+  return count <= 256 && !(dc && std::any_of(table.huffval, table.huffval + count, too_long));
+}
+
 }  // namespace
 
 Symbol HuffmanTable::symbol_for(int code_length, uint8_t meaning) const {
@@ -70,16 +81,18 @@ Symbol HuffmanTable::long_symbol(uint64_t bits) const {
   return {};
 }
 
-void HuffmanTable::build(const JHUFF_TBL& table, bool dc, bool long_scan) {
+bool HuffmanTable::build(const JHUFF_TBL& table, bool dc, bool long_scan) {
   const bool same = built_ && dc == dc_ &&
                     std::equal(table.bits + 1, std::end(table.bits), source_.bits + 1) &&
                     std::equal(table.huffval, std::end(table.huffval), source_.huffval);
   if (!same) {
+    if (!is_valid(table, dc)) return false;
     source_ = table, dc_ = dc, built_ = true, leaps_built_ = false;
     build_symbols();
     if (!dc) std::fill(leaps_, std::end(leaps_), Leap{0, 0, kBlock});
   }
   if (!dc && !leaps_built_ && long_scan) build_leaps();
+  return true;
 }
 
 void HuffmanTable::build_symbols() {

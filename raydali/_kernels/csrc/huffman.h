@@ -57,9 +57,9 @@ class HuffmanTable {
     uint16_t lead;  // the advance before the last of them, or 64 if there is none
   };
 
-  // `table` must have passed libjpeg's checks. Building is skipped if it is the same as last time.
+  // Returns false if `table` is no valid one. Building is skipped if it is the same as last time.
   // Leaps take longer to build than a short scan takes to read, so they wait for a `long_scan`.
-  void build(const JHUFF_TBL& table, bool dc, bool long_scan);
+  bool build(const JHUFF_TBL& table, bool dc, bool long_scan);
 
   static unsigned index(uint64_t bits) { return bits >> (64 - kIndexBits); }
   Symbol symbol(unsigned index) const { return symbols_[index]; }

@@ -138,16 +138,16 @@ Pixels read_region(Decoder& decoder, Span rows, Span columns) {
   const int margin = info.max_h_samp_factor > 1 ? DCTSIZE : 0;
   JDIMENSION left = std::max(columns.begin - margin, 0);
   JDIMENSION width = std::min<int>(columns.end + margin, info.image_width) - left;
+  bool read_to_end;
   decoder.guarded([&] {
-    jpeg_start_decompress(&info);
+    start_decompress(info);
     // Then libjpeg smooths each block with its neighbours, too.
     if (info.progressive_mode && lacks_detail(info)) left = 0, width = info.image_width;
     jpeg_crop_scanline(&info, &left, &width);
+    // A scan that is not regular may be cut short or damaged. It is read to its end, so that its
+    // verdict is the same for any crop.
+    read_to_end = !take_over_scan(info, {int(left), int(left + width)});
   });
-
-  // A scan that is not regular may be cut short or damaged. It is read to its end, so that its
-  // verdict is the same for any crop.
-  const bool read_to_end = !take_over_scan(info, {int(left), int(left + width)});
 
   const int channels = info.output_components;
   // libjpeg-turbo writes aligned rows with non-temporal stores, which would take them out of the

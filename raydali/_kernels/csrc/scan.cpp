@@ -30,8 +30,9 @@ class Scan {
     const bool long_scan = info.src->bytes_in_buffer >= kLongScan;
     for (int i = 0; i < info.comps_in_scan; i++) {
       const jpeg_component_info& component = *info.cur_comp_info[i];
-      dc_[component.dc_tbl_no].build(*info.dc_huff_tbl_ptrs[component.dc_tbl_no], true, long_scan);
-      ac_[component.ac_tbl_no].build(*info.ac_huff_tbl_ptrs[component.ac_tbl_no], false, long_scan);
+      const int dc = component.dc_tbl_no, ac = component.ac_tbl_no;
+      if (!dc_[dc].build(*info.dc_huff_tbl_ptrs[dc], true, long_scan)) return false;
+      if (!ac_[ac].build(*info.ac_huff_tbl_ptrs[ac], false, long_scan)) return false;
     }
     for (int i = 0; i < info.blocks_in_MCU; i++) {
       const int member = info.MCU_membership[i];
@@ -116,13 +117,33 @@ Scan& this_threads_scan() {
   return *scan;
 }
 
+bool is_one_baseline_scan(jpeg_decompress_struct& info) {
+  // Lossless JPEGs, which newer versions of libjpeg-turbo read, have no blocks of 64.
+  return !jpeg_has_multiple_scans(&info) && !info.arith_code && info.Ss == 0 &&
+         info.Se == DCTSIZE2 - 1;
+}
+
 }  // namespace
 
+void start_decompress(jpeg_decompress_struct& info) {
+  if (!is_one_baseline_scan(info)) return void(jpeg_start_decompress(&info));
+  JHUFF_TBL empty{}, *own[2][NUM_HUFF_TBLS];
+  JHUFF_TBL** const slots[] = {info.dc_huff_tbl_ptrs, info.ac_huff_tbl_ptrs};
+  for (int kind : {0, 1})
+    for (int i = 0; i < NUM_HUFF_TBLS; i++)
+      if ((own[kind][i] = slots[kind][i])) slots[kind][i] = &empty;
+  jpeg_start_decompress(&info);  // which fills the vacant slots with the standard tables
+  for (int kind : {0, 1})
+    for (int i = 0; i < NUM_HUFF_TBLS; i++)
+      if (own[kind][i]) slots[kind][i] = own[kind][i];
+}
+
 bool take_over_scan(jpeg_decompress_struct& info, Span columns) {
-  if (jpeg_has_multiple_scans(&info) || info.arith_code) return false;
-  // Lossless JPEGs, which newer versions of libjpeg-turbo read, have no blocks of 64.
-  if (info.Ss != 0 || info.Se != DCTSIZE2 - 1) return false;
-  if (!this_threads_scan().open(info, columns)) return false;
+  if (!is_one_baseline_scan(info)) return false;
+  if (!this_threads_scan().open(info, columns)) {
+    info.entropy->start_pass(&info);  // now with the true tables
+    return false;
+  }
   info.entropy->decode_mcu = [](j_decompress_ptr info, JBLOCKROW* blocks) -> boolean {
     this_threads_scan().read_mcu(*info, blocks);
     return TRUE;
