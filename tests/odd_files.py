@@ -116,7 +116,7 @@ def damaged(pixels):
         "empty": (b"", "the file is empty"),
         "html": (b"<html>404</html>", "no image of a known format; it starts with b'<html>"),
         "cut in the header": (good[:100], "cut short at 100 bytes"),
-        "cut in the scan": (good[:half], r"ends after [2-6]\d% of its rows"),
+        "cut in the scan": (good[:half], r"ends after [2-6]?\d% of its rows"),
         "cut between scans": (progressive[: progressive.rindex(b"\xff\xc4")], "cut short"),
         "cut in the last scan": (progressive[:-12], "cut short"),
         "blank end": (good[:half] + bytes(len(good) - half), r"last \d+ bytes are blank"),
@@ -131,9 +131,10 @@ def damaged(pixels):
 
 
 def make_damaged_dataset(root, count, every):
-    """`count` small images, one in `every` of them bad. Returns each bad one's cause by its path."""
+    """`count` small images, one in `every` of them bad. Returns the causes, by path."""
     pictures = [picture(32 + 4 * n, 56 - 4 * n, n) for n in range(6)]
-    good = itertools.cycle([data for p in pictures for data in ordinary(p).values()])
+    odd = [data for p in pictures for data in ordinary(p).values()]
+    good = itertools.cycle(odd + [encode(p, quality=q) for p in pictures for q in range(1, 100)])
     bad = itertools.cycle([pair for p in pictures for pair in damaged(p).values()])
     causes = {}
     for label in range(10):

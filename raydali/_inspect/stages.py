@@ -25,8 +25,8 @@ class Stage:
 
 
 def time_stages(pipe: Pipeline, seconds: float) -> list[Stage]:
-    """Runs batches on one CPU thread for about `seconds`. The stages come in the graph's order."""
-    plan = pipe._built()
+    """Runs batches for about `seconds`, on one CPU thread and without a cache."""
+    plan = replace(pipe._built(), cache_bytes=0)
     outline = pipe._outline(plan, None, LastBatchPolicy.FILL)
     watch = _Stopwatch(plan)
     with Shard(outline, outline.schedule(0, 1), watch) as shard:

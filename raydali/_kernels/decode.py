@@ -44,13 +44,17 @@ def decode(
 
 
 @kernel("verdict")
-def verdict(context: Context, *inputs: Samples, labels: tuple[str, ...]) -> Samples:
+def verdict(
+    context: Context, *inputs: Samples, labels: tuple[str, ...], optional: tuple[int, ...]
+) -> Samples:
     """Decodes each input that has a label, whole. Gives each sample's faults, as padded text."""
     faults: list[list[str]] = [[] for _ in range(len(context))]
-    for label, files in zip(labels, inputs, strict=False):
-        for own, cause in zip(faults, _causes(context, _encoded(files)), strict=True):
-            own += [label + cause] if cause else []
-    texts = np.array(["; ".join(own).encode(errors="replace") for own in faults])
+    for number, label in enumerate(labels):
+        sources = _encoded(inputs[number])
+        for own, file, cause in zip(faults, sources, _causes(context, sources), strict=True):
+            if cause and (file.size or number not in optional):
+                own.append(label + cause)
+    texts = np.array(["; ".join(own).encode(errors="backslashreplace") for own in faults])
     return Samples(texts[:, None].view(np.uint8))
 
 
@@ -73,7 +77,10 @@ def _causes(context: Context, sources: list[Array]) -> list[str | None]:
 
 def image_shapes(context: Context, files: Samples, adjust_orientation: bool) -> NDArray[np.int64]:
     """The height, width and channels that each file's header states. Nothing is decoded."""
-    sources = _encoded(files)
+    return shapes_in(_encoded(files), adjust_orientation)
+
+
+def shapes_in(sources: list[Array], adjust_orientation: bool) -> NDArray[np.int64]:
     shapes = _jpeg_shapes(sources, _native.DecodeOptions(adjust_orientation))
     for sample in np.flatnonzero(shapes[:, 0] == 0).tolist():
         shapes[sample] = formats.shape_of(sample, sources[sample], adjust_orientation)

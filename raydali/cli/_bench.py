@@ -18,7 +18,7 @@ _STAGES_S = 3.0
 # What helps, by how the name of the slowest operator starts.
 _ADVICE = {
     "fn.readers": "Move the data to faster storage, or pack small files into archives.",
-    "fn.decoders": "Add cores or loaders, decode on a GPU, or store smaller images.",
+    "fn.decoders": "Add cores or loaders, decode on a GPU, pass cache=, or store smaller images.",
     "fn.external_source": "Make the source a function of SampleInfo, which loaders can run.",
     "fn.python_function": "Threads take turns at Python code: add loaders, or use operators.",
     "": "Add cores or loaders, or move it to where the images are smaller.",
@@ -75,7 +75,7 @@ def _bench(options: argparse.Namespace) -> None:
 
 def _report(stages: Sequence[Stage], with_lines: bool) -> None:
     total = sum(stage.seconds for stage in stages)
-    print("µs/image  Share  Stage, on one CPU thread")
+    print("µs/image  Share  Stage, on one CPU thread, without a cache")
     for stage in stages:
         name = harmless(str(stage.origin)) if with_lines else stage.origin.operator
         print(f"{stage.seconds * 1e6:8,.0f}  {stage.seconds / total:5.0%}  {name}")

@@ -3,8 +3,7 @@ import pytest
 from odd_files import ordinary
 from support import picture, write_files
 
-from raydali._graph.samples import Samples
-from raydali._kernels.decode import image_shapes
+from raydali._kernels.decode import shapes_in
 
 # DALI is stricter than libjpeg about these.
 REFUSED = ("bytes between segments", "no end marker", "progressive, no end marker")
@@ -33,8 +32,8 @@ def test_headers_give_the_shapes_that_dali_peeks(dali, tmp_path, upright):
         files, _ = dali.fn.readers.file(files=write_files(tmp_path, ORDINARY.values()))
         options = {"image_type": dali.types.ANY_DATA, "adjust_orientation": upright}
         pipe.set_outputs(dali.fn.peek_image_shape(files, **options))
-    files = Samples([np.frombuffer(data, np.uint8) for data in ORDINARY.values()])
-    ours, theirs = image_shapes(None, files, upright), pipe.run()[0].as_array()
+    files = [np.frombuffer(data, np.uint8) for data in ORDINARY.values()]
+    ours, theirs = shapes_in(files, upright), pipe.run()[0].as_array()
     assert dict(zip(ORDINARY, ours.tolist(), strict=True)) == dict(
         zip(ORDINARY, theirs.tolist(), strict=True)
     )
