@@ -102,7 +102,7 @@ class Program:
         results: list[Samples] = []
         for node, samples in zip(self.outputs, self.run(given, context, equipment), strict=True):
             backend = equipment.backend("cpu" if on_host else node.device)
-            if backend is equipment.cpu:
+            if on_host:  # a loader sends it on at once, so pinned memory will do
                 samples = samples.on_host()
             unfit = (
                 isinstance(samples.data, Sequence)
