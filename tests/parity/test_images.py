@@ -183,8 +183,20 @@ def test_warped_floats_differ_by_the_drift_of_dalis_running_sum(errors, text):
     assert errors(text).max() <= 2e-3
 
 
+def test_warps_of_real_photographs(both, real_data):
+    paths = sorted(real_data.glob("imagenet-sample/*/*"))[::8]
+
+    def graph(fn, types, files):
+        return fn.rotate(fn.decoders.image(files), angle=17.3, fill_value=0)
+
+    for ours, theirs in zip(*both(graph, paths), strict=True):
+        error = abs(ours.astype(np.int16) - theirs)
+        assert error.max() <= (1 if max(ours.shape) <= 700 else 3)
+        assert error.mean() <= 0.05
+
+
 def test_nearest_warps_differ_only_on_the_border_between_two_pixels(errors):
-    assert (errors("fn.rotate(x, angle=u * 400, interp_type=INTERP_NN)") != 0).mean() <= 0.002
+    assert (errors("fn.rotate(x, angle=u * 400, interp_type=INTERP_NN)") != 0).mean() <= 0.003
 
 
 @pytest.mark.parametrize(

@@ -35,10 +35,15 @@ void with_constant(int count, Work work) {
 // Just under a half: adding it and truncating rounds halves up, and nothing below them.
 constexpr float kHalf = 0.49999997f;
 
-// Into 0 to `most`, with NaN as 0.
+// Into 0 to `most`, with NaN as 0. Positive floats are ordered as their bits are, and on those the
+// compiler finds a single instruction, where on floats it compares and blends.
 inline float clamped(float value, float most) {
-  value = value > 0 ? value : 0;
-  return value < most ? value : most;
+  uint32_t bits, limit;
+  std::memcpy(&bits, &value, sizeof bits);
+  std::memcpy(&limit, &most, sizeof limit);
+  bits = std::min(bits & -uint32_t(value > 0), limit);
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
 }
 
 template <typename Out>
