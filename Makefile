@@ -20,7 +20,7 @@ demo: $(VENV)/.with-train
 test: $(VENV)/.with-$(EXTRAS)
 	$(BIN)/pytest $(ARGS)
 
-lint: $(VENV)/.with-test,lint
+lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

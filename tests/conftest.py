@@ -6,6 +6,7 @@ from pathlib import Path
 import loopback
 import pytest
 from hypothesis import HealthCheck, settings
+from s3 import s3, s3_server  # noqa: F401
 from support import make_dataset
 
 loopback.apply()

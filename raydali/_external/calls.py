@@ -12,7 +12,7 @@ from raydali._external.values import Fed, Form
 from raydali._graph.node import Origin
 from raydali._graph.samples import Samples
 from raydali._order.hashing import fingerprint
-from raydali._order.steps import Deal
+from raydali._order.steps import Batching
 from raydali.types import BatchInfo, SampleInfo
 
 Each = Callable[[Callable[[int], Fed], Iterable[int]], list[Fed]]
@@ -58,24 +58,29 @@ class Call:
             raise self.form.error(cause, "Correct length=.") from None
 
     def by_position(
-        self, positions: NDArray[np.int64], epoch: int, epoch_size: int, deal: Deal, each: Each
+        self,
+        positions: NDArray[np.int64],
+        epoch: int,
+        epoch_size: int,
+        batching: Batching,
+        each: Each,
     ) -> Fed:
         """A rank's batch, which may be short. Raises `Ended` if the source cannot fill the step."""
         # Only the step's last position tells whether every rank gets a batch.
         first = int(positions[0])
-        last = deal.last_of_step(first)
-        looks_ahead = not epoch_size and deal.batch_number(last) != deal.batch_number(first)
+        last = batching.last_of_step(first)
+        looks_ahead = not epoch_size and batching.batch_number(last) != batching.batch_number(first)
         if self.takes == "sample":
             wanted = np.minimum(positions, epoch_size - 1) if epoch_size else positions
             infos = [
-                SampleInfo(p, deal.place_in_batch(p), p // deal.global_batch_size, epoch)
+                SampleInfo(p, batching.place_in_batch(p), p // batching.global_batch_size, epoch)
                 for p in [*wanted.tolist(), *[last] * looks_ahead]
             ]
             return self._samples(infos, each).take(range(len(positions)))
         with self.function.turn:
             if looks_ahead:
-                self._ask(self._batch_info(deal.batch_number(last), epoch))
-            return self.form.batch(self._ask(self._batch_info(deal.batch_number(first), epoch)))
+                self._ask(self._batch_info(batching.batch_number(last), epoch))
+            return self.form.batch(self._ask(self._batch_info(batching.batch_number(first), epoch)))
 
     def _batch_info(self, number: int, epoch: int) -> BatchInfo | int:
         return BatchInfo(number, epoch) if self.takes == "batch" else number

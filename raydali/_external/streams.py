@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from raydali._external.values import Fed, Form
-from raydali._order.steps import Deal
+from raydali._order.steps import Batching
 
 
 class Starved(Exception):
@@ -29,7 +29,7 @@ class Stream(Protocol):
     def expect(self) -> None:
         """Raises `Starved` if `pull` cannot be called yet."""
 
-    def pull(self, deal: Deal, rank: int, samples: int) -> Fed:
+    def pull(self, batching: Batching, rank: int, samples: int) -> Fed:
         """The rank's part of a step of so many samples. Raises `StopIteration` at the end."""
 
 
@@ -61,17 +61,17 @@ class Iterated:
     def expect(self) -> None:
         """An iterator can always be asked."""
 
-    def pull(self, deal: Deal, rank: int, samples: int) -> Fed:
+    def pull(self, batching: Batching, rank: int, samples: int) -> Fed:
         convert = self.form.batch if self._batches else self.form.sample
         kept = []
-        count = deal.world_size if self._batches else samples
+        count = batching.world_size if self._batches else samples
         for number in range(count):
             item = self._next()
-            if number % deal.world_size == rank or number == count - 1 < rank:
+            if number % batching.world_size == rank or number == count - 1 < rank:
                 kept.append(convert(item))
         if self._batches:
             return kept[0]
-        padding = kept[-1:] * (deal.batch_size - len(kept))
+        padding = kept[-1:] * (batching.batch_size - len(kept))
         return self.form.checked(Fed.join(kept + padding))
 
     def _start(self) -> Iterator[Any]:
@@ -173,7 +173,7 @@ class Queue:
             self._batches.append(self._last)
         return bool(self._batches)
 
-    def pull(self, deal: Deal, rank: int, samples: int) -> Fed:
+    def pull(self, batching: Batching, rank: int, samples: int) -> Fed:
         self._last = self._batches.popleft()
         return self._last
 

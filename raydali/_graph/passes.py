@@ -1,7 +1,7 @@
 """The passes over a graph. None changes a byte of its output."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -122,21 +122,28 @@ def steady_ends(
     outputs: Sequence[DataNode],
     reader: int,
     varies: Callable[[DataNode], bool],
+    branches: Mapping[int, Branch],
 ) -> list[DataNode]:
-    """The last nodes whose values depend on a reader's index alone, and so can be cached.
-
-    They stop short of a conversion that widens, which is quicker than copying its result.
-    """
+    """The last nodes whose values depend on a reader's index alone, and so can be cached."""
     constants: set[int] = set()
     steady = {reader}
     for node in nodes:
         serials = {operand.serial for operand in operands(node)}
         if node.op != "copy" and not varies(node) and serials <= constants | steady:
             (steady if serials & steady else constants).add(node.serial)
-    used = {o.serial for node in nodes if node.serial in steady for o in operands(node)}
-    steady -= {node.serial for node in nodes if _widens(node) and node.serial not in used}
-    onward = [o for node in nodes if node.serial not in steady for o in operands(node)]
-    return list({end.serial: end for end in [*onward, *outputs] if end.serial in steady}.values())
+
+    several = {node.inputs[0].serial for node in nodes if node.op == "output"}
+    needed = {output.serial for output in outputs}  # by what is not cached
+    ends = []
+    for node in (node for node in reversed(nodes) if node.serial in needed):
+        read = node.op == "output" and node.inputs[0].serial == reader
+        # An end has one array for every sample. And widening is quicker than copying its result.
+        unfit = branches[node.serial] or node.serial in several or _widens(node)
+        if read or (node.serial in steady and not unfit):
+            ends.append(node)
+        else:
+            needed |= {operand.serial for operand in operands(node)}
+    return ends
 
 
 def _widens(node: DataNode) -> bool:

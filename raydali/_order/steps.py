@@ -22,7 +22,7 @@ class Place(NamedTuple):
         return Place(self.epoch + (self.cursor > 0), 0)
 
 
-class Deal(NamedTuple):
+class Batching(NamedTuple):
     """How positions fall into batches."""
 
     global_batch_size: int = 1
@@ -86,8 +86,8 @@ class Schedule:
         return self.global_batch_size // self.world_size
 
     @property
-    def deal(self) -> Deal:
-        return Deal(self.global_batch_size, self.world_size)
+    def batching(self) -> Batching:
+        return Batching(self.global_batch_size, self.world_size)
 
     def step(self, place: Place) -> Step:
         """The step that starts at `place`, which must be settled."""

@@ -72,14 +72,14 @@ class Intake:
         }
 
     def _read(self, state: Checkpoint, needed: bool) -> dict[int, Fed] | None:
-        deal, rank = self._schedule.deal, self._schedule.rank
-        samples = deal.global_batch_size
+        batching, rank = self._schedule.batching, self._schedule.rank
+        samples = batching.global_batch_size
         if state.epoch_size:
             samples = min(samples, state.epoch_size - state.cursor)
         try:
             for stream in self._streams.values():
                 self._expect(stream, needed)
-            return {n: stream.pull(deal, rank, samples) for n, stream in self._streams.items()}
+            return {n: stream.pull(batching, rank, samples) for n, stream in self._streams.items()}
         except StopIteration:
             return None
 

@@ -78,10 +78,10 @@ class Making:
         for serial, call in plan.calls.items():
             if not any(reader.serial == serial for reader in plan.readers):
                 began = time.perf_counter()
-                where = request.positions, request.epoch, plan.epoch_size, request.deal
+                where = request.positions, request.epoch, plan.epoch_size, request.batching
                 fed[serial] = call.by_position(*where, self._equipment.cpu.each)
                 self._equipment.seconds[call.form.origin] += time.perf_counter() - began
-        size = request.deal.batch_size
+        size = request.batching.batch_size
         for serial, own in fed.items():
             expected = size if plan.readers else min(size, *map(len, fed.values()))
             if len(own) > expected or len(own) < min(expected, len(request.positions)):
@@ -135,6 +135,8 @@ class Making:
             fed = call.by_index(indices, self._request.epoch, self._equipment.cpu.each)
             outputs, self._labels[reader.serial] = fed.outputs, fed.labels
         else:
+            where = self._request.seed, self._request.epoch, self._positions[places]
+            reader.read_ahead(*where, self._plan.epoch_size, self._equipment.reading)
             try:
                 outputs = reader.read(indices, self._equipment.reading)
             except BadBytes as bad:
@@ -156,7 +158,7 @@ class Making:
             index = int(self._indices[reader.serial][place])
             path = reader.source.describe(index)
         elif source is not None:
-            number = self._request.deal.batch_number(position)
+            number = self._request.batching.batch_number(position)
             path = f"sample {place} of batch {number} from {self._plan.forms[source].origin}"
         if source in self._labels and (label := self._labels[source][place]):
             path = f"{label}, {path}"

@@ -54,7 +54,7 @@ class Outline:
         return self.order.indices(*where) % _CACHE_LANES
 
     def start_of(self, schedule: Schedule) -> Checkpoint:
-        start = replace(self.start, **schedule.deal._asdict()) if self.batched else self.start
+        start = replace(self.start, **schedule.batching._asdict()) if self.batched else self.start
         if self.saved:
             start = start.resume(self.saved, any_seed=False, strict=True)
         return start.at(schedule.settle(start.place))

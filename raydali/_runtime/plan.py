@@ -19,7 +19,7 @@ from raydali._runtime.equipment import Equipment
 from raydali._runtime.making import Making
 from raydali._runtime.prefix import Prefix, after
 from raydali._runtime.program import WHOLE_BATCH, NodeError, Program
-from raydali._runtime.readers import Reader
+from raydali._runtime.readers import Reader, paired
 from raydali._runtime.requests import ENDED, Request, Result
 from raydali.errors import PipelineError
 
@@ -62,6 +62,7 @@ class Plan:
             return replace(node, args={})  # a graph stays small, however many files were named
 
         outputs = passes.key_draws(passes.place(rewrite(outputs, opened)))
+        readers = paired(readers)
         names = [reader.name for reader in readers]
         if repeated := {name for name in names if names.count(name) > 1}:
             raise PipelineError(f"Two readers are named {min(repeated)!r}. Rename one of them.")

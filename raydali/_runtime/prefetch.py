@@ -68,7 +68,7 @@ class Window:
                 if pull.fed is None:
                     future.set_result(ENDED)
                 else:
-                    deal = self._schedule.deal
-                    request = Request(state.seed, step.epoch, step.positions, deal, pull.fed)
+                    batching = self._schedule.batching
+                    request = Request(state.seed, step.epoch, step.positions, batching, pull.fed)
                     future = self._executor.submit(request)
             self._pending.append(_Pending(step, after, future))

@@ -33,9 +33,9 @@ class Prefix:
     def of(cls, whole: Program, reader: int) -> "Prefix":
         def varies(node: DataNode) -> bool:
             unsteady = any(isinstance(arg, Draws | Function) for arg in node.args.values())
-            return unsteady or node.op in WHOLE_BATCH or bool(whole.branches[node.serial])
+            return unsteady or node.op in WHOLE_BATCH
 
-        ends = passes.steady_ends(whole.nodes, whole.outputs, reader, varies)
+        ends = passes.steady_ends(whole.nodes, whole.outputs, reader, varies, whole.branches)
         program = Program.compile(ends, {reader})
         # What is not kept stays fused with what follows, and so is still decoded only in part.
         onward = {end.serial: whole.fused[end.serial] for end in ends if end.serial in whole.fused}

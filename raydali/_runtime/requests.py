@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from raydali._external.values import Fed
 from raydali._graph.samples import Samples
-from raydali._order.steps import Deal
+from raydali._order.steps import Batching
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Request:
     epoch: int
     positions: NDArray[np.int64]
     # These two matter only to external sources without a length, whose requests are never split.
-    deal: Deal = field(default_factory=Deal)
+    batching: Batching = field(default_factory=Batching)
     fed: Mapping[int, Fed] = field(default_factory=dict)  # by serial: what the rank's streams gave
 
     def take(self, places: Sequence[int]) -> "Request":

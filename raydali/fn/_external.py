@@ -1,5 +1,6 @@
 """Data that comes from Python code."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -93,9 +94,9 @@ def external_source(
         if length is None:
             made = node("external", call=call)
         else:
-            indices = Indices(form.origin, whole_number("length", length))
+            indices = functools.partial(Indices, form.origin, whole_number("length", length))
             order = Order(random_shuffle=bool(random_shuffle), seed=seed_or_none("seed", seed))
-            made = node("reader", call=call, list_dataset=lambda: indices, order=order)
+            made = node("reader", call=call, list_dataset=indices, order=order)
     elif source is None:
         if form.several:
             raise PipelineError("feed_input fills one output. Make an external_source for each.")

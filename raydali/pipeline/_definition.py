@@ -9,6 +9,8 @@ from raydali._checks import refuse_unknown
 from raydali.pipeline._conditionals import converted
 from raydali.pipeline._pipeline import SETTINGS, Pipeline
 
+_SHARED = ("batch_size", "num_threads", "device_id", "seed", "enable_conditionals")
+
 
 @overload
 def pipeline_def(define: Callable[..., Any], /, **settings: Any) -> Callable[..., Pipeline]: ...
@@ -17,8 +19,9 @@ def pipeline_def(**settings: Any) -> Callable[[Callable[..., Any]], Callable[...
 def pipeline_def(define: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     """Turns a function that returns a graph's outputs into one that returns a `Pipeline`.
 
-    `Pipeline`'s arguments can be given here, or to each call, which takes precedence. The function
-    gets those of them that it names, too. With `enable_conditionals=True`, an `if` in the function
+    `Pipeline`'s arguments can be given here, or to each call, which takes precedence. An argument
+    that the function names is its own, though the batch size, threads, device and seed reach both.
+    With `enable_conditionals=True`, an `if` in the function
     can test a node, and each branch then runs on its own samples.
     """
     refuse_unknown("pipeline_def", settings, SETTINGS)
@@ -32,7 +35,7 @@ def pipeline_def(define: Callable[..., Any] | None = None, /, **settings: Any) -
         if not takes_any:
             refuse_unknown(getattr(define, "__name__", "It"), kwargs, {*parameters, *SETTINGS})
         own = {k: v for k, v in kwargs.items() if k in parameters or k not in SETTINGS}
-        chosen = settings | {k: v for k, v in kwargs.items() if k in SETTINGS}
+        chosen = settings | {k: v for k, v in kwargs.items() if k not in own or k in _SHARED}
         graph = converted(define) if chosen.get("enable_conditionals") else define
         with Pipeline(**chosen) as pipe:
             outputs = graph(*args, **own)

@@ -34,6 +34,22 @@ def assorted(root):
     return blend, files, labels * 2, fn.python_function(labels, function=np.negative)
 
 
+@pipeline_def(batch_size=4, num_threads=2, seed=7, enable_conditionals=True)
+def mixed(root):
+    def decoded():
+        return fn.decoders.image(fn.readers.file(file_root=root)[0])
+
+    images = fn.readers.mix(datasets=[decoded(), fn.flip(decoded())], random_shuffle=True)
+    return fn.random_resized_crop(images, size=9) if fn.random.coin_flip() else fn.flip(images)
+
+
+def test_a_mixture_is_cached_decoded(dataset):
+    assert (
+        epochs(mixed(dataset, cache="1GB"), 1)[1]
+        > 1.9 * epochs(training(dataset, cache="1GB"), 1)[1]
+    )
+
+
 def epochs(pipe, count, equipment=None):
     """Runs whole epochs with nothing prefetched, and returns the last one's hits."""
     plan, equipment = (
@@ -47,7 +63,7 @@ def epochs(pipe, count, equipment=None):
     return equipment.cache.stats().hits - before.hits, equipment.cache.stats().bytes
 
 
-@pytest.mark.parametrize("recipe", [training, validation, assorted])
+@pytest.mark.parametrize("recipe", [training, validation, assorted, mixed])
 @pytest.mark.parametrize("cache", [1, "20kB", "150 KiB", "1GB"])
 def test_no_byte_changes(dataset, recipe, cache):
     pipe = recipe(dataset, cache=cache)
