@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from raydali._graph import passes
 from raydali._graph.node import DataNode, rewrite, walk
 from raydali._graph.samples import Samples
 from raydali._order.order import Order
@@ -18,6 +19,7 @@ from raydali._sources import Source
 from raydali._sources.exclude import Subset
 from raydali.errors import CorruptSampleError, DatasetError, PipelineError, RayDaliError
 from raydali.pipeline import Pipeline
+from raydali.shard import Batch
 from raydali.types import LastBatchPolicy
 
 if TYPE_CHECKING:
@@ -41,17 +43,14 @@ class Check:
             args = {**node.args, "order": Order()} if node.op == "reader" else node.args
             return replace(node, args=args, device="cpu")
 
-        def sources(node: DataNode) -> list[int]:
-            return [other.serial for other in walk([node]) if other.op in ("reader", "external")]
-
         if not pipe._outputs:  # they come from `define_graph`
             pipe.build()
-        nodes, plans = walk(rewrite(pipe._outputs, in_full)), []
-        for reader in (node for node in nodes if node.op == "reader"):
-            own = (n for n in nodes if n.op == "decode" and sources(n) == [reader.serial])
-            decoders = {node.inputs[0].serial: node for node in own}.values()
-            plan = survey(reader, [(str(n.name or n.origin), n.inputs[0]) for n in decoders])
-            plans.append(replace(plan, max_pixels=pipe._max_pixels))
+        outputs = rewrite(pipe._outputs, in_full)
+        plans = [
+            replace(survey(_verdicts_in(outputs, node)), max_pixels=pipe._max_pixels)
+            for node in walk(outputs)
+            if node.op == "reader"
+        ]
         if not plans:
             raise PipelineError(
                 "The pipeline has no reader, so there is no list of samples to check.\n"
@@ -77,13 +76,12 @@ class Check:
                 shard = pipe.shard(last_batch_policy=policy)
             with contextlib.closing(shard):
                 for batch in shard:
-                    texts = (np.asarray(text).tobytes().rstrip(b"\0") for text in batch[0])
-                    pairs = zip(batch.info.index.tolist(), texts, strict=True)
-                    yield len(batch[0]), {source.describe(i): t.decode() for i, t in pairs if t}
+                    found = _faults(batch)
+                    yield len(batch[0]), {source.describe(i): "; ".join(found[i]) for i in found}
 
     def excluded(self) -> list[str]:
         """The samples that were passed over, since their reader has `exclude=`."""
-        names, pending = [], list[Any](self.sources)
+        names, pending = list[str](), list[Any](self.sources)
         while pending:
             if isinstance(source := pending.pop(), Subset):
                 names += map(source.source.describe, source.gone.tolist())
@@ -99,18 +97,19 @@ class Check:
         return shared.partition(", ")[0].rpartition("/")[0]  # a member's name follows a comma
 
 
-def survey(
-    reader: DataNode, images: Sequence[tuple[str, DataNode]], optional: Sequence[int] = ()
-) -> Plan:
-    """Lists the dataset. `images` have names for messages, and the `optional` ones may be empty."""
-    labels = tuple(f"{name}: " * (len(images) > 1) for name, _ in images)
-    inputs = tuple(node for _, node in images) or (output(reader, 0),)
-    args = {"labels": labels, "optional": tuple(optional)}
-    plan = Plan.build([DataNode("verdict", inputs, args, reader.origin)])
+def survey(verdicts: Sequence[DataNode]) -> Plan:
+    """Lists the one dataset that the verdicts are on."""
+    plan = Plan.build(verdicts)
     (own,) = plan.readers
     if hasattr(own.source, "arrange"):  # an epoch of a mixture repeats samples, and omits others
         own = replace(own, order=Order(len(own.source)))
     return _Survey(**vars(replace(plan, readers=(own,), lead=own, epoch_size=len(own.source))))
+
+
+def verdict(files: DataNode, name: str | None, optional: bool = False) -> DataNode:
+    """A `name` tells a sample's images apart. An `optional` one may be empty."""
+    args = {"label": f"{name}: " if name else "", "optional": optional}
+    return DataNode("verdict", (files,), args, files.origin)
 
 
 def output(reader: DataNode, number: int) -> DataNode:
@@ -124,8 +123,52 @@ def cause_in(error: RayDaliError, name: str) -> str:
     return str(error).rsplit("\n", 1)[0].rstrip(".").replace(name, "it", 1)
 
 
+def _verdicts_in(outputs: Sequence[DataNode], reader: DataNode) -> list[DataNode]:
+    """One for each decoder of the reader's samples.
+
+    Where the data choose a branch, as in a mixture, a decoder judges only the samples of its own.
+    """
+
+    def is_fixed(node: DataNode) -> bool:  # by this reader's sample alone
+        before = walk([node])
+        sources = [other.serial for other in before if other.op in ("reader", "external")]
+        return sources == [reader.serial] and not any("draws" in other.args for other in before)
+
+    def nothing() -> DataNode:
+        return DataNode("no_verdict", (output(reader, 0),), {}, reader.origin)
+
+    nodes = walk(outputs)
+    branches = passes.branches(nodes, outputs, ())
+    selects = {n.inputs[0].serial: n for n in nodes if n.op == "select" and is_fixed(n.inputs[0])}
+    decoders = {
+        (n.inputs[0].serial, tuple(c for c in branches[n.serial] if c[0] in selects)): n
+        for n in nodes
+        if n.op == "decode" and is_fixed(n)
+    }
+    verdicts = []
+    for (_, branch), decoder in decoders.items():
+        name = str(decoder.name or decoder.origin) if len(decoders) > 1 else None
+        own = verdict(decoder.inputs[0], name)
+        for serial, chosen in reversed(branch):
+            selector, *options = selects[serial].inputs
+            options = [own if n == chosen else nothing() for n in range(len(options))]
+            own = DataNode("select", (selector, *options), selects[serial].args, reader.origin)
+        verdicts.append(own)
+    return verdicts or [nothing()]
+
+
+def _faults(batch: Batch) -> dict[int, list[str]]:
+    """The causes for each bad sample, by its index."""
+    found: dict[int, list[str]] = {}
+    for texts in batch:
+        for index, text in zip(batch.info.index.tolist(), texts._samples, strict=True):
+            if text[0]:
+                found.setdefault(index, []).append(text.tobytes().rstrip(b"\0").decode())
+    return found
+
+
 class _Survey(Plan):
-    """A plan whose one output is each sample's faults, as text. A failed read is one of them."""
+    """A plan whose outputs are each sample's faults, as text. A failed read is one of them."""
 
     def run(self, request: Request, equipment: Equipment) -> Result:
         try:
@@ -136,7 +179,8 @@ class _Survey(Plan):
                 index = reader.order.indices(request.seed, 0, request.positions, self.epoch_size)
                 cause = cause_in(error, reader.source.describe(int(index[0])))
                 text = np.frombuffer(cause.encode(errors="backslashreplace"), np.uint8)
-                return Result([Samples([text])], index)
+                others = [Samples([np.zeros(1, np.uint8)])] * (len(self.program.outputs) - 1)
+                return Result([Samples([text]), *others], index)
         # Reading comes before decoding, so the search for the sample decodes nothing twice.
         halves = [range(count // 2), range(count // 2, count)]
         return Result.merge([self.run(request.take(half), equipment) for half in halves], halves)

@@ -11,7 +11,7 @@ import numpy as np
 from raydali import fn, tfrecord
 from raydali._graph.node import DataNode, Origin
 from raydali._graph.samples import BadBytes
-from raydali._inspect.check import Check, cause_in, output, survey
+from raydali._inspect.check import Check, cause_in, output, survey, verdict
 from raydali._kernels.decode import shapes_in
 from raydali._order.order import Order
 from raydali._sources import Reading, Source, archives, example, webdataset
@@ -83,7 +83,7 @@ def _packed(kind: str, files: list[File], keys: Sequence[str] | None) -> Check:
     usable = [(file, own) for file, own in found if not isinstance(own, DatasetError)]
     if not usable:
         return Check([], unusable)
-    files, optional = [file for file, _ in usable], list[int]()
+    files, optional = [file for file, _ in usable], list[str]()
     if keys is None and kind == "tar":
         keys, optional = _image_members([index for _, index in usable])
     elif keys is None:
@@ -98,8 +98,11 @@ def _packed(kind: str, files: list[File], keys: Sequence[str] | None) -> Check:
         )
     args = {"list_dataset": functools.partial(_list, kind, files, keys), "order": Order()}
     reader = DataNode("reader", (), args, Origin("raydali check", kind))
-    images = [(key, output(reader, number)) for number, key in enumerate(keys)]
-    return Check([survey(reader, images, optional)], unusable)
+    verdicts = [
+        verdict(output(reader, number), key if len(keys) > 1 else None, key in optional)
+        for number, key in enumerate(keys)
+    ]
+    return Check([survey(verdicts)], unusable)
 
 
 def _list(kind: str, files: list[File], keys: Sequence[str]) -> Source:
@@ -154,7 +157,7 @@ def _holds_images(list_part: Callable[[], Source]) -> bool:
     return False
 
 
-def _image_members(indexes: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[int]]:
+def _image_members(indexes: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[str]]:
     """The keys of tar archives' images, and which of those keys some samples do without.
 
     Extensions that never meet in a sample, as "jpg" and "png" may not, make up the first key.
@@ -175,5 +178,5 @@ def _image_members(indexes: Sequence[Mapping[str, Any]]) -> tuple[list[str], lis
         else:
             main.append(extension)
             taken[samples[extension]] = True
-    optional = [n for n, extension in enumerate(others, 1) if len(samples[extension]) < total]
+    optional = [extension for extension in others if len(samples[extension]) < total]
     return [";".join(main), *others] if main else [], optional

@@ -57,9 +57,10 @@ def preview(
         raise PipelineError(f'boxes must be "ltrb" or "xywh", not {boxes!r}.')
     step, limit = whole_number("step", step, -(2**62)), whole_number("limit", limit)
     plan, own = pipe._built(), copy.copy(pipe)
+    if isinstance(checkpoint, str | os.PathLike):
+        checkpoint = load_checkpoint(checkpoint)
     if checkpoint is not None:
-        is_path = isinstance(checkpoint, str | os.PathLike)
-        own._saved = Checkpoint.parse(load_checkpoint(checkpoint) if is_path else checkpoint)
+        own._saved = Checkpoint.parse(checkpoint)
         own._seed = own._saved.seed if own._any_seed else own._seed
     if any(reader.order.num_shards > 1 for reader in plan.readers):  # which is one rank's already
         shard = own._whole(None, None, last_batch_policy)

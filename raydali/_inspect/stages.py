@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from raydali._graph.node import Origin
+from raydali._graph.node import DataNode, Origin
 from raydali._order.checkpoint import Checkpoint
 from raydali._runtime.equipment import Equipment
 from raydali._runtime.plan import Plan
@@ -63,7 +63,7 @@ class _Stopwatch:
         program = plan.program
         decoders = {node.serial for node in program.nodes if node.op == "decode"}
         cut = {serial: user for serial, user in program.fused.items() if serial not in decoders}
-        fusings = (program.fused, cut, {})
+        fusings: list[Mapping[int, DataNode]] = [program.fused, cut, {}]
         self._plans = [replace(plan, program=replace(program, fused=f)) for f in fusings]
         self.equipments = [Equipment(1) for _ in fusings]
         self.clear()

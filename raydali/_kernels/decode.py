@@ -44,35 +44,32 @@ def decode(
 
 
 @kernel("verdict")
-def verdict(
-    context: Context, *inputs: Samples, labels: tuple[str, ...], optional: tuple[int, ...]
-) -> Samples:
-    """Decodes each input that has a label, whole. Gives each sample's faults, as padded text."""
-    faults: list[list[str]] = [[] for _ in range(len(context))]
-    for number, label in enumerate(labels):
-        sources = _encoded(inputs[number])
-        for own, file, cause in zip(faults, sources, _causes(context, sources), strict=True):
-            if cause and (file.size or number not in optional):
-                own.append(label + cause)
-    texts = np.array(["; ".join(own).encode(errors="backslashreplace") for own in faults])
-    return Samples(texts[:, None].view(np.uint8))
+def verdict(context: Context, files: Samples, *, label: str, optional: bool) -> Samples:
+    """Decodes each file whole. Gives the cause of each bad one after `label`, as padded text."""
+    sources = _encoded(files)
 
-
-def _causes(context: Context, sources: list[Array]) -> list[str | None]:
-    def judge(sample: int) -> str | None:
+    def judge(sample: int) -> str:
         file = sources[sample]
         try:
             _admit(_jpeg_shapes([file], _native.DecodeOptions()), context.max_pixels)
             formats.pixels_of(sample, file, "RGB", False, context.max_pixels)
         except BadBytes as bad:
-            return bad.cause
-        return None
+            return bad.cause if file.size or not optional else ""
+        return ""
 
     causes = _native.verdicts(context.cpu.workers, sources, context.max_pixels)
     others = [sample for sample, cause in enumerate(causes) if cause is None]
     for sample, cause in zip(others, context.cpu.each(judge, others), strict=True):
         causes[sample] = cause
-    return causes
+    texts = [
+        (label + cause).encode(errors="backslashreplace") if cause else b"" for cause in causes
+    ]
+    return Samples(np.array(texts)[:, None].view(np.uint8))
+
+
+@kernel("no_verdict")
+def no_verdict(context: Context, unseen: Samples) -> Samples:
+    return Samples(np.zeros((len(context), 1), np.uint8))
 
 
 def image_shapes(context: Context, files: Samples, adjust_orientation: bool) -> NDArray[np.int64]:

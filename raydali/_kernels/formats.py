@@ -96,7 +96,7 @@ class _Header:
         if self.image.mode != "P":
             return len(self.image.getbands())
         if self.image.format == "BMP" and self.image.palette:
-            entries = np.frombuffer(self.image.palette.palette, np.uint8)  # type: ignore[arg-type]
+            entries = np.frombuffer(bytes(self.image.palette.palette), np.uint8)
             colors = entries.reshape(-1, len(self.image.palette.rawmode or "RGB"))[:, :3]
             return 1 if (colors == colors[:, :1]).all() else 3
         return 3

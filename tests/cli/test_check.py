@@ -170,8 +170,8 @@ def two_readers(**options):
 
 @pipeline_def(batch_size=2)
 def mixed():
-    first, second = (fn.readers.file(file_root=f"train/class{n}") for n in (0, 2))
-    return fn.decoders.image(fn.readers.mix([first, second], weights=[9, 1])[0])
+    files = (fn.readers.file(file_root=f"train/class{n}")[0] for n in (0, 2))
+    return fn.readers.mix(datasets=[fn.decoders.image(own) for own in files], weights=[1, 0])
 
 @pipeline_def(batch_size=2)
 def external():
@@ -193,6 +193,7 @@ def test_a_pipelines_readers_are_checked_in_full(dataset, tmp_path, capsys):
 
     checked, found = check(capsys, "train.py:two_readers")
     assert (checked, list(found)) == (25, ["arrays/1.npy", *bad])
+    assert list(check(capsys, "train.py:mixed")[1]) == bad
     checked, found = check(capsys, "train.py:external")
     assert (checked, len(found)) == (5, 1)
 
