@@ -10,13 +10,12 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from raydali._order.hashing import fingerprint, key
+from raydali._order.hashing import fingerprint, key, uniform
 from raydali._order.order import Order
-from raydali._order.permutation import permute
 
 MOST_PER_EPOCH = 3_000_000_000  # so that the product of two places fits in 64 bits
 
-_WINDOW = 1024  # positions among which the datasets' turns are shuffled
+_COLUMNS = 96  # every number of lanes divides it
 
 
 def apportion(weights: Sequence[float], total: int) -> list[int]:
@@ -31,10 +30,10 @@ def apportion(weights: Sequence[float], total: int) -> list[int]:
 
 @dataclass(frozen=True)
 class MixedOrder(Order):
-    """The datasets take evenly spread turns, and each goes on through its own order.
+    """Each dataset has a count of the epoch's slots, and fills them from an order of its own.
 
-    So a dataset with few turns still gets through all its samples, over several epochs, and one
-    that is read in blocks keeps its lanes. Indices run through one dataset after another.
+    That order goes on from epoch to epoch, so a dataset with few slots still gets through all its
+    samples. Slots, and indices too, run through one dataset after another.
     """
 
     parts: tuple[Order, ...] = ()
@@ -50,63 +49,70 @@ class MixedOrder(Order):
         start = self.starts[number]
         return start + self.parts[number].substitute(index - start, share)
 
+    def indices(
+        self, seed: int, epoch: int, positions: NDArray[np.int64], epoch_size: int
+    ) -> NDArray[np.int64]:
+        indices = np.empty_like(positions)
+        for number, chosen, asked in self._shared_out(seed, epoch, positions, epoch_size):
+            indices[chosen] = self.starts[number] + self.parts[number].indices(*asked)
+        return indices
+
     def lanes_of(
         self, seed: int, epoch: int, positions: NDArray[np.int64], epoch_size: int
     ) -> NDArray[np.int64] | None:
         if not self.lanes:
             return None
-        lanes, seed = positions.copy(), self._own_seed(seed)
-        for lap, among, places in self._laps(epoch, positions, epoch_size):
-            for number, chosen, turns in self._turns(seed, lap, places):
-                own = self.parts[number].lanes_of(seed, lap, turns, self.counts[number])
-                if own is not None:
-                    lanes[np.flatnonzero(among)[chosen]] = own
-        return lanes % self.lanes
+        lanes = positions % self.lanes
+        for number, chosen, asked in self._shared_out(seed, epoch, positions, epoch_size):
+            if (own := self.parts[number].lanes_of(*asked)) is not None:
+                lanes[chosen] = own
+        return lanes
 
     def upcoming(
         self, seed: int, epoch: int, positions: NDArray[np.int64], epoch_size: int
     ) -> NDArray[np.int64]:
-        found, seed = [positions[:0]], self._own_seed(seed)
-        for lap, _, places in self._laps(epoch, positions, epoch_size):
-            for number, _chosen, turns in self._turns(seed, lap, places):
-                own = self.parts[number].upcoming(seed, lap, turns, self.counts[number])
-                found.append(self.starts[number] + own)
-        return np.concatenate(found)
+        shares = self._shared_out(seed, epoch, positions, epoch_size)
+        found = (self.starts[n] + self.parts[n].upcoming(*asked) for n, _, asked in shares)
+        return np.concatenate([positions[:0], *found])
 
-    def _one_pass(self, seed: int, lap: int, places: NDArray[np.int64]) -> NDArray[np.int64]:
-        indices, seed = np.empty_like(places), self._own_seed(seed)
-        for number, chosen, turns in self._turns(seed, lap, places):
-            own = self.parts[number].indices(seed, lap, turns, self.counts[number])
-            indices[chosen] = self.starts[number] + own
-        return indices
+    def _shared_out(
+        self, seed: int, epoch: int, positions: NDArray[np.int64], epoch_size: int
+    ) -> Iterator[tuple[int, NDArray[np.int64], tuple[int, int, NDArray[np.int64], int]]]:
+        """For each part: its number, which of `positions` are its own, and what to ask of it."""
+        if self.shuffle_after_epoch or self.num_shards > 1:  # ranks have seeds of their own
+            agreed = key("slices", self.shuffle_after_epoch_seed)
+        else:
+            agreed = self._key(seed, 0)
+        firsts = np.cumsum([0, *self.counts])
+        for lap, among, places in self._laps(epoch, positions, epoch_size):
+            if _has_lanes(self):
+                slots = self._in_columns(self.slice(lap).start + places, key(agreed, lap))
+            else:
+                slots = self._one_pass(seed, lap, places)
+            owners = np.searchsorted(firsts, slots, "right") - 1
+            for number in set(owners.tolist()):
+                own = owners == number
+                asked = agreed, lap, slots[own] - firsts[number], self.counts[number]
+                yield number, np.flatnonzero(among)[own], asked
 
-    def _own_seed(self, seed: int) -> int:
-        """Scripts give each rank its own seed, so what decides the slices must not depend on it."""
-        if self.shuffle_after_epoch or self.num_shards > 1:
-            return key("slices", self.shuffle_after_epoch_seed)
-        return key("mix", *((seed, self.ordinal) if self.seed is None else (self.seed, 0)))
+    def _in_columns(self, places: NDArray[np.int64], stream: int) -> NDArray[np.int64]:
+        """A shuffle of the slots that keeps each in its column, and a part's in their sequence.
 
-    def _turns(
-        self, seed: int, lap: int, places: NDArray[np.int64]
-    ) -> Iterator[tuple[int, NDArray[np.int64], NDArray[np.int64]]]:
-        """For each part: its number, which of `places` are its turns, and which turns they are."""
-        slots = self.slice(lap).start + places
-        if self.random_shuffle or self.shuffle_after_epoch:
-            # Turns that came in a fixed rhythm could all fall to the same rank.
-            windows, within = np.divmod(slots, _WINDOW)
-            for window in set(windows.tolist()):
-                start, own = window * _WINDOW, windows == window
-                size = min(_WINDOW, self.size - start)
-                slots[own] = start + permute(within[own], size, key("turns", seed, lap, window))
-        chosen, left = np.arange(len(slots)), self.size
-        for number, count in enumerate(self.counts):
-            if not len(slots):
-                return
-            earlier = slots * count // left
-            own = (slots + 1) * count // left > earlier
-            if own.any():
-                yield number, chosen[own], earlier[own]
-            chosen, slots, left = chosen[~own], (slots - earlier)[~own], left - count
+        So a rank stays in the same lanes of each part. Down a column the parts take evenly spread
+        turns, from a random start.
+        """
+        rows, columns = np.divmod(places, _COLUMNS)
+        phases = uniform(stream, columns, len(self.counts))
+        slots, pending = np.empty_like(places), np.ones(len(places), bool)
+        first = np.zeros_like(rows)
+        left = (self.size - columns - 1) // _COLUMNS + 1  # rows, less those of earlier parts
+        for end, phase in zip(itertools.accumulate(self.counts), phases.T, strict=True):
+            count = (end - columns - 1) // _COLUMNS + 1 - first
+            turn, spare = np.divmod(rows * count + (phase * left).astype(int), np.maximum(left, 1))
+            own = pending & (spare + count >= left)
+            slots[own] = ((first + turn) * _COLUMNS + columns)[own]
+            pending, rows, first, left = pending & ~own, rows - turn, first + count, left - count
+        return slots
 
 
 @dataclass(frozen=True)
@@ -151,3 +157,7 @@ class BalancedOrder(Order):
 def _stride(size: int) -> int:
     """It reaches every sample. Near the golden ratio, any few strides are spread over them all."""
     return next(n for n in itertools.count(size * 618 // 1000) if math.gcd(n, size) == 1)
+
+
+def _has_lanes(order: Order) -> bool:
+    return any(map(_has_lanes, order.parts)) if isinstance(order, MixedOrder) else order.in_lanes

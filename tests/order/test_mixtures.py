@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import REPOSITORY
 
+from raydali._order.lanes import Blocks, Deal
 from raydali._order.mixtures import BalancedOrder, MixedOrder, apportion
 from raydali._order.order import Order
 
@@ -16,6 +18,15 @@ def mixed(sizes, counts, **settings):
     parts = tuple(Order(size, n, shuffled) for n, size in enumerate(sizes))
     starts = tuple(np.cumsum([0, *sizes[:-1]]).tolist())
     return MixedOrder(sum(counts), parts=parts, counts=counts, starts=starts, **settings)
+
+
+def in_lanes(sizes, counts, block=1, **settings):
+    """The first part is read in blocks, and is too large for all of them to be open."""
+    order = mixed(sizes, counts, **settings)
+    bounds = np.arange(0, sizes[0] + 1, block)
+    deal = Deal.of(Blocks(bounds, np.full(len(bounds) - 1, 1 << 26)), 1)
+    first = order.parts[0].dealt(deal)
+    return replace(order, parts=(first, *order.parts[1:]), lanes=first.lanes)
 
 
 def balanced(sizes, counts, **settings):
@@ -36,8 +47,8 @@ def test_counts_are_the_nearest_whole_numbers_that_add_up(weights, total):
 
 
 @given(
-    make=st.sampled_from([mixed, balanced]),
-    parts=st.lists(st.tuples(st.integers(1, 30), st.integers(3, 40)), min_size=1, max_size=4),
+    make=st.sampled_from([mixed, in_lanes, balanced]),
+    parts=st.lists(st.tuples(st.integers(1, 30), st.integers(3, 400)), min_size=1, max_size=4),
     shuffle=st.sampled_from([{}, {"random_shuffle": True}, {"shuffle_after_epoch": True}]),
     shards=st.integers(1, 3),
 )
@@ -56,10 +67,24 @@ def test_each_part_has_its_count_and_no_sample_repeats_before_all_have_had_a_tur
             assert max(times) - min(times) <= 1
 
 
-def test_every_rank_gets_every_dataset_all_through_the_epoch():
-    firsts = np.array(epoch(mixed((5000, 5000), (4096, 4096), random_shuffle=True), 0)) < 5000
-    assert firsts.reshape(8, 1024).sum(axis=1).tolist() == [512] * 8
-    assert abs(firsts[::2].mean() - 0.5) < 0.03
+@pytest.mark.parametrize("make", [mixed, in_lanes])
+def test_every_rank_gets_every_dataset_all_through_the_epoch(make):
+    firsts = np.array(epoch(make((5000, 5000), (4096, 4096), random_shuffle=True), 0)) < 5000
+    by_eighth_and_rank = firsts.reshape(8, 512, 2).mean(axis=1)
+    assert np.abs(by_eighth_and_rank - 0.5).max() < 0.1
+
+
+def test_a_block_goes_to_one_rank_and_one_lane_within_a_short_time():
+    order = in_lanes((64_000, 999), (32_000, 50_001), block=500, random_shuffle=True)
+    positions = np.arange(order.size)
+    blocks = np.array(epoch(order, 1)) // 500
+    lanes = order.lanes_of(5, 1, positions, order.size)
+    assert order.lanes == 8
+    assert len(read := set(blocks[blocks < 128].tolist())) == 64
+    for block in read:
+        own = positions[blocks == block]
+        assert len(set(own % 8)) == len(set(lanes[own])) == 1
+        assert np.ptp(own) < 1.1 * order.size / 8
 
 
 def test_an_epoch_of_a_thinned_class_is_spread_over_the_class():
@@ -73,7 +98,7 @@ def test_a_substitute_comes_from_the_same_part(make):
     assert {order.substitute(5, share / 10) for share in range(10)} == {4, 6}
 
 
-@pytest.mark.parametrize("make", [mixed, balanced])
+@pytest.mark.parametrize("make", [mixed, in_lanes, balanced])
 def test_the_orders_are_those_that_stored_checkpoints_rely_on(make):
     golden = json.loads((REPOSITORY / "tests/golden/v1/mixtures.json").read_text())
     for case in golden[make.__name__]:
