@@ -25,8 +25,8 @@ class Base:
 def read_file(context: Context, paths: Samples, *, base: Base) -> Samples:
     folder, locations = base.folder, []
     for sample, path in enumerate(paths):
-        if path.dtype != np.uint8 or path.ndim != 1:
-            cause = f"a path must be a row of uint8, not {path.ndim}-D {path.dtype}"
+        if path.dtype not in (np.uint8, np.int8) or path.ndim != 1:
+            cause = f"a path must be a row of bytes, not {path.ndim}-D {path.dtype}"
             raise SampleError(sample, cause)
         name = os.fsdecode(path.tobytes().rstrip(b"\0"))  # zeros pad paths to one length
         if not name or "\0" in name:

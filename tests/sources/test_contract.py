@@ -1,6 +1,7 @@
 """What every source promises. A new one needs a writer and a line in SOURCES."""
 
 import json
+import pickle
 import shutil
 import struct
 from collections import Counter
@@ -198,6 +199,11 @@ def test_it_resumes_exactly_at_every_step_on_any_number_of_ranks(root, source):
         shards = ranks(pipe, (8, 3, 1)[step % 3])
         for shard in shards:
             shard.load_state_dict(json.loads(state))
+
+
+def test_it_can_be_sent_to_another_process_before_it_is_listed(root, source):
+    pipe = pipeline(source, root.joinpath)
+    assert take(pickle.loads(pickle.dumps(pipe)).shard(), 1) == take(pipe.shard(), 1)
 
 
 def assert_resumes_elsewhere(root, source, at, **options):

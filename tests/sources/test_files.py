@@ -152,13 +152,20 @@ def test_io_reads_the_files_that_another_operator_names(tmp_path, monkeypatch):
     ):
         (tmp_path / f"{number}.jpg").write_text(name)
     with Pipeline(3, 1) as pipe:
-        pipe.set_outputs(fn.io.file.read(fn.readers.file(file_root=tmp_path)[0]))
+        pipe.set_outputs(fn.io.file.read(fn.readers.file(file_root=tmp_path)[0], name="read"))
     monkeypatch.chdir("/")
     assert [bytes(np.array(t)).decode() for t in pipe.run()[0]] == ["x/猫.txt", "y.txt", "y.txt"]
+
+
+def test_io_takes_a_path_as_int8_as_dalis_examples_give_it(tmp_path):
+    np.save(tmp_path / "0.npy", np.frombuffer(bytes(tree(tmp_path, "猫") / "猫"), np.int8))
+    with Pipeline(1, 1) as pipe:
+        pipe.set_outputs(fn.io.file.read(fn.readers.numpy(file_root=tmp_path)))
+    assert pipe.run()[0].at(0).tobytes().decode() == "猫"
 
 
 def test_io_says_what_is_not_a_path(tmp_path):
     with Pipeline(1, 1) as pipe:
         pipe.set_outputs(fn.io.file.read(fn.readers.file(file_root=tree(tmp_path, "1.jpg"))[1]))
-    with pytest.raises(PipelineError, match="a path must be a row of uint8, not 1-D int32"):
+    with pytest.raises(PipelineError, match="a path must be a row of bytes, not 1-D int32"):
         pipe.run()

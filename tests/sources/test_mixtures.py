@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from support import take
 
 from raydali import LastBatchPolicy, fn, pipeline_def
 from raydali.errors import CheckpointMismatchError, CorruptSampleError, DatasetError, PipelineError
@@ -79,6 +80,15 @@ def test_a_bad_sample_is_named_and_replaced_from_its_own_dataset(tmp_path):
         list(shard(graph))
     batches = list(shard(graph, on_error="replace", max_error_rate=1.0))
     assert sorted(n for (own,) in batches for n in own.as_array()) == [0, 1, 2, 3, 4, 5, 6, 6]
+
+
+def test_a_cache_changes_no_batch(dataset):
+    def graph():
+        datasets = [fn.readers.file(file_root=dataset / f"class{n}")[0] for n in range(2)]
+        files = fn.readers.mix(datasets=datasets, weights=[3, 1], random_shuffle=True)
+        return fn.resize(fn.decoders.image(files), size=8)
+
+    assert take(shard(graph, cache="1MB"), 10) == take(shard(graph), 10)
 
 
 def test_other_weights_are_another_order(root):

@@ -11,7 +11,15 @@ __all__ = ["read"]
 
 
 @operator("io.file.read", hints=("dont_use_mmap", "use_o_direct"))
-def read(filepaths: DataNode, /, *, filesystem: Any = None, **hints: Any) -> DataNode:
+def read(
+    filepaths: DataNode,
+    /,
+    *,
+    filesystem: Any = None,
+    device: str | None = None,
+    name: str | None = None,
+    **hints: Any,
+) -> DataNode:
     """Reads a whole file for each sample, and returns its bytes.
 
     Args:

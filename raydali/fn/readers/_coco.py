@@ -1,5 +1,6 @@
 """The reader of COCO annotations."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -92,11 +93,12 @@ def coco(
     )
     root, listed = path("file_root", file_root), path("annotations_file", annotations_file)
 
-    def list_dataset() -> Coco:
-        file = locate(listed, filesystem)
-        names, annotations = parse(file.read(), str(file), settings)
-        files = Files.pack(locate(root, filesystem), names, filesystem=filesystem)
-        return Coco.of(files, annotations, settings)
-
     outputs = 3 + (kind is not None) + (kind in ("polygons", "coordinates")) + settings.image_ids
-    return reader(list_dataset, outputs, options)
+    return reader(functools.partial(_list, root, listed, filesystem, settings), outputs, options)
+
+
+def _list(root: str, listed: str, filesystem: Any, settings: Settings) -> Coco:
+    file = locate(listed, filesystem)
+    names, annotations = parse(file.read(), str(file), settings)
+    files = Files.pack(locate(root, filesystem), names, filesystem=filesystem)
+    return Coco.of(files, annotations, settings)

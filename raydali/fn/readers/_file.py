@@ -1,5 +1,6 @@
 """The reader of datasets with one file for each sample."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,20 +64,32 @@ def file(
     exact = switch("case_sensitive_filter", case_sensitive_filter)
     layout = _names("columns", columns, least=2), _names("classes", classes, least=1)
 
-    def list_dataset() -> Files:
-        folder = locate(root or "", filesystem)
-        if named is not None:
-            return Files.pack(folder, named, numbers, filesystem)
-        if listed is None:
-            return list_folder(folder, *filters, exact)
-        from raydali._sources.file_list import read_file_list  # PyArrow is slow to import
-
-        manifest = locate(listed, filesystem)
-        folder = manifest.parent if root is None else folder
-        return read_file_list(manifest, folder, filesystem, *layout)
-
+    if named is not None:
+        list_dataset = functools.partial(_list_named, root, named, numbers, filesystem)
+    elif listed is not None:
+        list_dataset = functools.partial(_list_manifest, root, listed, filesystem, *layout)
+    else:
+        list_dataset = functools.partial(_list_folder, root or "", filesystem, *filters, exact)
     contents, rows = reader(list_dataset, 2, options)
     return contents, rows
+
+
+def _list_named(
+    root: str | None, named: list[str], labels: Sequence[int], filesystem: Any
+) -> Files:
+    return Files.pack(locate(root or "", filesystem), named, labels, filesystem)
+
+
+def _list_manifest(root: str | None, listed: str, filesystem: Any, *layout: Any) -> Files:
+    from raydali._sources.file_list import read_file_list  # PyArrow is slow to import
+
+    manifest = locate(listed, filesystem)
+    folder = manifest.parent if root is None else locate(root, filesystem)
+    return read_file_list(manifest, folder, filesystem, *layout)
+
+
+def _list_folder(root: str, filesystem: Any, *filters: Any) -> Files:
+    return list_folder(locate(root, filesystem), *filters)
 
 
 def _names(name: str, value: Any, least: int) -> tuple[str, ...] | None:

@@ -1,6 +1,7 @@
 """Several datasets as one, and one dataset with its classes weighted anew."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from typing_extensions import Unpack
 from raydali._checks import whole_number
 from raydali._graph.node import DataNode, operands, rewrite, walk
 from raydali._order.order import Order
+from raydali._sources import Source
 from raydali._sources.mixtures import Balanced, Mixture
 from raydali.errors import PipelineError
 from raydali.fn._arguments import numbers
@@ -50,11 +52,8 @@ def mix(
         dict.fromkeys((n, at.args["number"]) for n, own in enumerate(results) for at in _taps(own))
     )
 
-    def list_dataset() -> Mixture:
-        return Mixture(
-            tuple(own.args["list_dataset"]() for own in readers), used, shares, per_epoch
-        )
-
+    listings = [own.args["list_dataset"] for own in readers]
+    list_dataset = functools.partial(_list_mixture, listings, used, shares, per_epoch)
     selector, *outputs = reader(list_dataset, 1 + len(used), options)
     branches = [
         _rewired(own, {number: at for (d, number), at in zip(used, outputs, strict=True) if d == n})
@@ -90,9 +89,19 @@ def balance(
     elif weights is not None:
         shares = dict(enumerate(_weights(weights)))
     count = 1 + max(tap.args["number"] for tap in _taps([files, labels]))
-    outputs = reader(lambda: Balanced.open(list_files(), shares, per_epoch), count, options)
+    outputs = reader(
+        functools.partial(_list_balanced, list_files, shares, per_epoch), count, options
+    )
     files, labels = _rewired([files, labels], dict(enumerate(outputs)))
     return files, labels
+
+
+def _list_mixture(listings: Sequence[Callable[[], Source]], *settings: Any) -> Mixture:
+    return Mixture(tuple(list_dataset() for list_dataset in listings), *settings)
+
+
+def _list_balanced(list_files: Callable[[], Source], *settings: Any) -> Balanced:
+    return Balanced.open(list_files(), *settings)
 
 
 def _weights(weights: object, count: int | None = None) -> tuple[float, ...]:

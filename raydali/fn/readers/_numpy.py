@@ -1,6 +1,7 @@
 """The reader of NumPy files."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from typing_extensions import Unpack
@@ -82,20 +83,33 @@ def numpy(
             "fill_values": numbers("fill_value", fill_value, (1,)),
         }
 
-    def list_dataset() -> Source:
-        folder = locate(root or "", filesystem)
-        if named is not None:
-            found = Files.pack(folder, named, filesystem=filesystem)
-        elif listed is None:
-            found = list_unlabelled(folder, filters)
-        else:
-            file = locate(listed, filesystem)
-            if not (names := text.names(file.read(), str(file))):
-                raise DatasetError(f"{file} lists no files.\nWrite a path on each line.")
-            found = Files.pack(file.parent if root is None else folder, names, None, filesystem)
-        return Rows.open(found, wanted) if by_row else Arrays.open(found, wanted, bool(region))
-
+    find = functools.partial(_find, root, listed, named, filters, filesystem)
+    list_dataset = functools.partial(_list, find, wanted, by_row, bool(region))
     outputs = reader(list_dataset, len(wanted) if wanted else 1, options)
     if region:
         outputs = tuple(node("region", arrays, **region) for arrays in outputs)
     return outputs[0] if keys is None or isinstance(keys, str) else outputs
+
+
+def _list(
+    find: Callable[[], Files], keys: tuple[str, ...] | None, rows: bool, regions: bool
+) -> Source:
+    return Rows.open(find(), keys) if rows else Arrays.open(find(), keys, regions)
+
+
+def _find(
+    root: str | None,
+    listed: str | None,
+    named: list[str] | None,
+    filters: Sequence[str],
+    filesystem: Any,
+) -> Files:
+    folder = locate(root or "", filesystem)
+    if listed is not None:
+        file = locate(listed, filesystem)
+        folder = file.parent if root is None else folder
+        if not (named := text.names(file.read(), str(file))):
+            raise DatasetError(f"{file} lists no files.\nWrite a path on each line.")
+    if named is None:
+        return list_unlabelled(folder, filters)
+    return Files.pack(folder, named, filesystem=filesystem)
