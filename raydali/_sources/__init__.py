@@ -24,7 +24,10 @@ class Reading:
     def __init__(self, threads: int) -> None:
         self.threads = Workers(max(threads, _LEAST_THREADS))
         self.buffers = Buffers()
-        self.requests = ThreadPoolExecutor(_REQUESTS, "raydali-read")  # started as needed
+        # These start as they are needed. Allocators keep freed memory for each thread, so
+        # blocks are unpacked, and local ones also read, on few.
+        self.requests = ThreadPoolExecutor(_REQUESTS, "raydali-read")
+        self.unpackers = ThreadPoolExecutor(max(threads, _LEAST_THREADS), "raydali-unpack")
         self.caches: weakref.WeakKeyDictionary[object, Any] = weakref.WeakKeyDictionary()
 
 

@@ -88,17 +88,22 @@ def units(nbytes: NDArray[np.int64], packed: bool, signature: bytes) -> Units:
 
 def fetch(
     file: File, packed: bool, ranges: NDArray[np.int64], scattered: bool = False
-) -> list[NDArray[np.uint8]]:
-    """The bytes of each (start, stop)."""
+) -> Callable[[], list[NDArray[np.uint8]]]:
+    """Reads each (start, stop), and returns what unpacks their bytes."""
     pairs = [(start, stop) for start, stop in ranges.tolist()]
     if not packed:
-        return file.read_ranges(pairs, _SCATTERED_GAP) if scattered else file.read_ranges(pairs)
-    try:
-        with gzip.GzipFile(fileobj=file.open(_REMOTE_BUFFER)) as stream:
+        parts = file.read_ranges(pairs, _SCATTERED_GAP) if scattered else file.read_ranges(pairs)
+        return lambda: parts
+    stream = gzip.GzipFile(fileobj=io.BytesIO(file.read().data))
+
+    def inflate() -> list[NDArray[np.uint8]]:
+        try:
             whole = np.frombuffer(stream.read(int(ranges.max(initial=0))), np.uint8)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise Malformed(0, f"its gzip stream is damaged ({error})") from None
-    return [whole[start:stop] for start, stop in pairs]
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise Malformed(0, f"its gzip stream is damaged ({error})") from None
+        return [whole[start:stop] for start, stop in pairs]
+
+    return inflate
 
 
 def words_by_line(data: bytes) -> list[list[bytes]]:

@@ -4,7 +4,7 @@ import collections
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -21,7 +21,9 @@ _WINDOWS = 2.5
 @dataclass
 class _Entry(Generic[T]):
     contents: Future[T]
-    taken: set[int] = field(default_factory=set)
+    first: int
+    taken: NDArray[np.bool_]
+    left: int  # samples that are not yet taken
 
 
 class BlockCache(Generic[T]):
@@ -60,10 +62,10 @@ class BlockCache(Generic[T]):
                 entries[block] = entry
             if not self._keeps_all:
                 for block, index in zip(blocks, indices.tolist(), strict=True):
-                    entries[block].taken.add(index)
-                for block, entry in entries.items():
-                    size = self._blocks.bounds[block + 1] - self._blocks.bounds[block]
-                    if len(entry.taken) == size:
+                    entry = entries[block]
+                    entry.left -= not entry.taken[index - entry.first]
+                    entry.taken[index - entry.first] = True
+                    if not entry.left:
                         self._drop(block)
         return [entries[block].contents.result() for block in blocks]
 
@@ -75,7 +77,9 @@ class BlockCache(Generic[T]):
         if block in self._entries:
             self._entries.move_to_end(block)
             return self._entries[block]
-        entry = self._entries[block] = _Entry(self._threads.submit(load, block))
+        first, stop = self._blocks.bounds[block : block + 2].tolist()
+        contents, taken = self._threads.submit(load, block), np.zeros(stop - first, bool)
+        entry = self._entries[block] = _Entry(contents, first, taken, stop - first)
         self.nbytes += int(self._blocks.nbytes[block])
         while self.nbytes > self._most_bytes and len(self._entries) > 1:
             self._drop(next(iter(self._entries)))

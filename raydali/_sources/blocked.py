@@ -27,7 +27,7 @@ LEAST_BLOCK_BYTES = 1 << 18
 _USUAL_BLOCK_BYTES = 1 << 22
 _ENOUGH_BLOCKS = 1024
 
-# A loaded block: from a sample's place in it to the reader's outputs.
+# A loaded block: from a sample's place in it to the reader's outputs, or else `Malformed`.
 Rows: TypeAlias = Callable[[int], Sequence[Array]]
 
 
@@ -44,8 +44,8 @@ class Part(Protocol):
     @property
     def file(self) -> File: ...
 
-    def load(self, start: int, stop: int) -> Rows:
-        """Reads these units. A sample in them that is bad raises `Malformed` when asked for."""
+    def fetch(self, start: int, stop: int) -> Callable[[], Rows]:
+        """Reads these units, and returns what unpacks them."""
 
     def name(self, sample: int) -> str:
         """What a user calls the sample at this place in the file, such as "row 7"."""
@@ -107,10 +107,10 @@ class Blocked:
         return f"{part.file}, {part.name(index - int(self.firsts[number]))}"
 
     def read_ahead(self, indices: NDArray[np.int64], reading: Reading) -> None:
-        self._cache(reading).start(indices, self._load)
+        self._cache(reading).start(indices, functools.partial(self._load, reading))
 
     def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, ...]:
-        loaded = self._cache(reading).take(indices, self._load)
+        loaded = self._cache(reading).take(indices, functools.partial(self._load, reading))
         samples = []
         for place, (index, (first, rows)) in enumerate(zip(indices.tolist(), loaded, strict=True)):
             try:
@@ -120,13 +120,17 @@ class Blocked:
         return tuple(Samples(list(arrays)) for arrays in zip(*samples, strict=True))
 
     def _cache(self, reading: Reading) -> BlockCache[tuple[int, Rows]]:
+        threads = reading.requests if self.remote else reading.unpackers
         cache: Any = reading.caches.get(self)
-        return cache or reading.caches.setdefault(self, BlockCache(self.blocks, reading.requests))
+        return cache or reading.caches.setdefault(self, BlockCache(self.blocks, threads))
 
-    def _load(self, block: int) -> tuple[int, Rows]:
+    def _load(self, reading: Reading, block: int) -> tuple[int, Rows]:
+        """A block's first index, and its samples."""
         number, start, stop = self.spans[block].tolist()
         with blaming(self.parts[number].file):
-            return int(self.blocks.bounds[block]), self.parts[number].load(start, stop)
+            unpack = self.parts[number].fetch(start, stop)
+            rows = reading.unpackers.submit(unpack).result() if self.remote else unpack()
+        return int(self.blocks.bounds[block]), rows
 
 
 @contextlib.contextmanager

@@ -64,9 +64,10 @@ def form(kind: Any, fields: Sequence[str]) -> tuple[str | None, int]:
     raise ValueError(f"is of type {kind}, which makes no array of numbers")
 
 
-def rows(array: Any, fields: Sequence[str], column: Column) -> Callable[[int], Array]:
+def rows(batch: Any, route: Sequence[str] | None, column: Column) -> Callable[[int], Array]:
     """From a row's number to its array, which raises `ValueError` for a row that makes none."""
     levels: list[tuple[Array, tuple[int, ...] | None]] = []
+    array, fields = (batch[route[0]], route[1:]) if route else (pa.nulls(len(batch)), ())
     values, nulls = _flatten(array, fields, column, levels)
 
     def row(number: int) -> Array:

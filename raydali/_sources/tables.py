@@ -5,7 +5,7 @@ import contextlib
 import difflib
 import functools
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -56,25 +56,30 @@ class Table:
                 return parquet.read_schema(pa.BufferReader(self.head))
             return pa.ipc.read_schema(pa.py_buffer(self.head))
 
-    def load(self, start: int, stop: int) -> Rows:
+    def fetch(self, start: int, stop: int) -> Callable[[], Rows]:
         schema, offset = self.schema(), int(self.units[start, 2])
         routes = [columns.route(schema, column.name) for column in self.columns]
         tops = list(dict.fromkeys(route[0] for route in routes if route))
+        with _arrow_errors(offset):
+            decode = (self._row_groups if self.is_parquet else self._batches)(start, stop, tops)
+        return lambda: self._rows(decode, routes, self.units[start:stop, 0].sum(), offset)
+
+    def _rows(
+        self,
+        decode: Callable[[], list[Any]],
+        routes: list[list[str] | None],
+        count: int,
+        offset: int,
+    ) -> Rows:
         firsts, chunks = [0], []
         with _arrow_errors(offset):
-            read = self._row_groups if self.is_parquet else self._batches
-            for batch in read(start, stop, tops):
+            for batch in decode():
                 batch.validate(full=not self.is_parquet)  # Arrow's offsets come as they are stored
                 firsts.append(firsts[-1] + len(batch))
                 chunks.append(
-                    [
-                        columns.rows(batch[route[0]], route[1:], column)
-                        if route
-                        else columns.rows(pa.nulls(len(batch)), (), column)
-                        for route, column in zip(routes, self.columns, strict=True)
-                    ]
+                    [columns.rows(batch, *own) for own in zip(routes, self.columns, strict=True)]
                 )
-        if firsts[-1] != self.units[start:stop, 0].sum():
+        if firsts[-1] != count:
             raise Malformed(offset, "a row group does not have the rows that it claims")
 
         def sample(row: int) -> list[Array]:
@@ -86,7 +91,7 @@ class Table:
 
         return sample
 
-    def _row_groups(self, start: int, stop: int, tops: list[str]) -> list[Any]:
+    def _row_groups(self, start: int, stop: int, tops: list[str]) -> Callable[[], list[Any]]:
         footer, prefixes = self._footer, tuple(f"{top}." for top in tops)
         groups = [footer.row_group(number) for number in range(start, stop)]
         chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
@@ -97,17 +102,18 @@ class Table:
             pre_buffer=False,
             page_checksum_verification=True,
         )
-        table = reader.read_row_groups(range(start, stop), tops, use_threads=False)
-        return list(table.to_batches())
+        return lambda: reader.read_row_groups(
+            range(start, stop), tops, use_threads=False
+        ).to_batches()
 
-    def _batches(self, start: int, stop: int, tops: list[str]) -> list[Any]:
+    def _batches(self, start: int, stop: int, tops: list[str]) -> Callable[[], list[Any]]:
         """Reads a stream that is made of the schema, the dictionaries so far, and these batches."""
         messages = [(unit, 0, a, b) for a, b, unit in self.dictionaries.tolist() if unit < stop]
         own = self.units[start:stop].tolist()
         messages += [(unit, 1, at, at + size) for unit, (_, size, at) in enumerate(own, start)]
         parts = self.file.read_ranges([(a, b) for _, _, a, b in sorted(messages)])
-        stream = pa.ipc.open_stream(pa.py_buffer(np.concatenate([self.head, *parts])))
-        return [batch.select(tops) for batch in stream]
+        stream = pa.py_buffer(np.concatenate([self.head, *parts]))
+        return lambda: [batch.select(tops) for batch in pa.ipc.open_stream(stream)]
 
 
 class _Fetched(io.RawIOBase):

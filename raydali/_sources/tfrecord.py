@@ -1,7 +1,7 @@
 """TFRecord files. A record is its length, that length's CRC, its data, and the data's CRC."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -29,9 +29,12 @@ class Records:
     def name(self, sample: int) -> str:
         return f"record {sample}"
 
-    def load(self, start: int, stop: int) -> Rows:
+    def fetch(self, start: int, stop: int) -> Callable[[], Rows]:
         bounds = self.bounds if self.packed else self.bounds[start : stop + 1]
-        (data,) = archives.fetch(self.file, self.packed, bounds[None, [0, -1]])
+        unpack = archives.fetch(self.file, self.packed, bounds[None, [0, -1]])
+        return lambda: self._rows(bounds, *unpack())
+
+    def _rows(self, bounds: NDArray[np.int64], data: NDArray[np.uint8]) -> Rows:
         edges = (bounds - bounds[0]).tolist()
 
         def sample(row: int) -> list[Array]:

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -51,13 +51,15 @@ class Archive:
         start, stop = self.key_bounds[sample]
         return f"member {os.fsdecode(self.keys[start:stop].tobytes())}"
 
-    def load(self, start: int, stop: int) -> Rows:
+    def fetch(self, start: int, stop: int) -> Callable[[], Rows]:
         ranges = (self.ranges if self.packed else self.ranges[start:stop]).reshape(-1, 2)
-        filled = np.flatnonzero(ranges[:, 1] > ranges[:, 0])
-        data = [np.empty(0, np.uint8)] * len(ranges)
-        fetched = archives.fetch(self.file, self.packed, ranges[filled], self.scattered)
-        for place, member in zip(filled.tolist(), fetched, strict=True):
-            data[place] = member
+        filled = ranges[ranges[:, 1] > ranges[:, 0]]
+        unpack = archives.fetch(self.file, self.packed, filled, self.scattered)
+        return lambda: self._rows(ranges, iter(unpack()))
+
+    def _rows(self, ranges: NDArray[np.int64], members: Iterator[NDArray[np.uint8]]) -> Rows:
+        missing = np.empty(0, np.uint8)
+        data = [next(members) if stop > start else missing for start, stop in ranges.tolist()]
 
         def sample(row: int) -> list[Array]:
             return [
