@@ -1,0 +1,226 @@
+"""Tar and Parquet beside a folder, the peers and S3; the bytes that a cluster fetches; mixing."""
+
+import argparse
+import contextlib
+import io
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dataset import listing
+
+import raydali
+from raydali import fn, types
+from raydali._order.lanes import Blocks, Deal
+from raydali._order.order import Order
+from raydali._recipes import MEAN, STD
+
+sys.path.append(str(Path(__file__).parents[1] / "tools"))
+import local_s3
+
+SAMPLES, FILES = 10_000, 10  # about 1 GB of ImageNet, so that it is read in lanes and never kept
+ROW_GROUP = 100  # as Hugging Face writes images
+DELAY_S = 0.03
+WARM_UP_S = 1.5
+CORES = sorted(os.sched_getaffinity(0))
+FORMATS = ("folder", "tar", "parquet")
+PEERS = ("webdataset: tar", "DALI: tar", "Ray Data: tar", "Ray Data: parquet")
+
+
+def write(folder: Path, work: Path) -> None:
+    """The same images in each format."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    paths, labels = listing(folder, SAMPLES)
+    for number, rows in enumerate(np.array_split(np.arange(SAMPLES), FILES)):
+        samples = [(row, Path(paths[row]).read_bytes(), labels[row]) for row in rows.tolist()]
+        for name in f"folder/{number}", "tar", "parquet":
+            (work / name).mkdir(parents=True, exist_ok=True)
+        with tarfile.open(work / f"tar/{number}.tar", "w") as tar:
+            for row, image, label in samples:
+                (work / f"folder/{number}/{row}.jpg").write_bytes(image)
+                for extension, data in ("jpg", image), ("cls", b"%d" % label):
+                    member = tarfile.TarInfo(f"{row}.{extension}")
+                    member.size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
+        table = [{"image": {"bytes": i, "path": f"{r}.jpg"}, "label": n} for r, i, n in samples]
+        target = work / f"parquet/{number}.parquet"
+        parquet.write_table(pa.Table.from_pylist(table), target, row_group_size=ROW_GROUP)
+    os.sync()  # or the writing goes on during the first timings
+
+
+def read(kind: str, path: str) -> Any:
+    if kind == "tar":
+        return fn.readers.webdataset(
+            paths=path, ext=["jpg", "cls"], dtypes=[types.UINT8, int], random_shuffle=True
+        )
+    if kind == "parquet":
+        return fn.readers.parquet(paths=path, columns=["image", "label"], random_shuffle=True)
+    return fn.readers.file(file_root=path, random_shuffle=True)
+
+
+def batches(kind: str, path: str) -> Iterator[Any]:
+    """The ImageNet recipe, endlessly."""
+    with raydali.Pipeline(64, len(os.sched_getaffinity(0)), seed=0) as pipe:
+        files, labels = read(kind, path)
+        images = fn.random_resized_crop(fn.decoders.image(files), size=224)
+        flips = fn.random.coin_flip()
+        pipe.set_outputs(fn.crop_mirror_normalize(images, mean=MEAN, std=STD, mirror=flips), labels)
+    shard = pipe.shard(last_batch_policy=raydali.LastBatchPolicy.PARTIAL)
+    while True:
+        yield from (batch[0] for batch in shard)
+
+
+def rate(stream: Iterator[Any], seconds: float) -> float:
+    images, began = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < seconds:
+        images += len(next(stream))
+    return images / elapsed
+
+
+def measure(name: str, path: str, seconds: float) -> float:
+    who, _, kind = name.partition(": ")
+    if name in PEERS:
+        from shard_peers import CONTENDERS
+
+        stream = CONTENDERS[who](kind, path)
+    else:
+        stream = batches(kind, path)
+    next(stream)
+    rate(stream, WARM_UP_S)
+    return rate(stream, seconds)
+
+
+def compare(paths: dict[str, str], options: argparse.Namespace, cores: list[int]) -> None:
+    """Interleaved runs, each in a process of its own. A ratio is to our own local rate."""
+    rates: dict[str, list[float]] = {name: [] for name in paths}
+    for name, path in [*paths.items()] * options.rounds:
+        command = [sys.executable, __file__, path, f"--seconds={options.seconds}", f"--only={name}"]
+        command = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{name} failed:\n{done.stderr}")
+        rates[name].append(float(done.stdout.rpartition("rate:")[2].split()[0]))
+    medians = {name: statistics.median(runs) for name, runs in rates.items()}
+    print(f"\n{len(cores)} cores, medians of {options.rounds} runs of {options.seconds:g} s\n")
+    print("| | Images/s | Range | Ratio | To |\n|---|--:|--:|--:|---|")
+    for name, median in medians.items():
+        own = f"raydali: {name.partition(': ')[2]}"
+        base = own if own != name and own in medians else next(iter(medians))
+        spread = f"{min(rates[name]):,.0f} to {max(rates[name]):,.0f}"
+        print(f"| {name} | {median:,.0f} | {spread} | {median / medians[base]:.2f} | {base} |")
+
+
+def local(work: Path, options: argparse.Namespace) -> None:
+    compare({f"raydali: {kind}": str(work / kind) for kind in options.formats}, options, CORES)
+
+
+def peers(work: Path, options: argparse.Namespace) -> None:
+    names = ["raydali: tar", "raydali: parquet", *PEERS]
+    paths = {name: work / name.partition(": ")[2] for name in names}
+    compare({n: str(p) for n, p in paths.items() if p.name in options.formats}, options, CORES)
+
+
+@contextlib.contextmanager
+def uploaded(work: Path, kinds: list[str]) -> Iterator[local_s3.Bucket]:
+    with local_s3.server() as port, local_s3.bucket(port) as bucket:
+        for path in itertools.chain.from_iterable((work / kind).rglob("*.*") for kind in kinds):
+            bucket.put(str(path.relative_to(work)), path.read_bytes())
+        os.sync()
+        yield bucket
+
+
+def s3(work: Path, options: argparse.Namespace) -> None:
+    """The server and its proxy get cores of their own, as a real one is on another machine."""
+    half = len(CORES) // 2
+    os.sched_setaffinity(0, CORES[half:])
+    with uploaded(work, options.formats) as bucket:
+        bucket.proxy.delay = DELAY_S
+        paths = {}
+        for kind in options.formats:
+            paths[f"raydali: {kind}"] = str(work / kind)
+            paths[f"raydali on S3: {kind}"] = bucket.url(kind)
+        compare(paths, options, CORES[: half or 1])
+    os.sched_setaffinity(0, CORES)
+
+
+def fetched(work: Path, options: argparse.Namespace) -> None:
+    """A first epoch with cold loaders, and so with what they read ahead into the second."""
+    import ray
+
+    kinds = [kind for kind in options.formats if kind != "folder"]
+    ray.init(num_cpus=4, object_store_memory=300_000_000, include_dashboard=False)
+    print("\n| Bytes fetched, times the dataset | 1 rank | 3 ranks | 8 ranks |\n|---|--:|--:|--:|")
+    with uploaded(work, kinds) as bucket:
+        for loaders, kind in itertools.product((1, 4), kinds):
+            size = sum(path.stat().st_size for path in (work / kind).iterdir())
+            with raydali.Cluster(loaders) as cluster:
+                ratios = [_one_epoch(cluster, bucket, kind, ranks) / size for ranks in (1, 3, 8)]
+            cells = " | ".join(f"{ratio:.2f}" for ratio in ratios)
+            print(f"| {kind}, {loaders} loaders | {cells} |", flush=True)
+    ray.shutdown()
+
+
+def _one_epoch(cluster: raydali.Cluster, bucket: local_s3.Bucket, kind: str, ranks: int) -> int:
+    with raydali.Pipeline(1, 1, seed=0) as pipe:
+        pipe.set_outputs(read(kind, bucket.url(kind))[1])  # the images are read all the same
+    feed = cluster.serve(pipe, global_batch_size=120)
+    bucket.proxy.sent = 0
+    shards = [feed.shard(rank, ranks) for rank in range(ranks)]
+    seen = [b.info.index[b.info.valid] for step in zip(*shards, strict=True) for b in step]
+    assert sorted(np.concatenate(seen).tolist()) == list(range(SAMPLES))
+    for shard in shards:
+        shard.close()
+    sent = -1
+    while sent != (sent := bucket.proxy.sent):  # until the reads in flight have ended
+        time.sleep(0.5)
+    return sent
+
+
+def mixing(work: Path, options: argparse.Namespace) -> None:
+    """For shards that hold ImageNet class after class. The order is a function, so no data."""
+    size, each, plain = 1_280_000, 110_000, Order(1_280_000, random_shuffle=True)
+    orders = {"A full shuffle": plain}
+    for name, rows in ("Tar or TFRecord", 38), ("Row groups of 100", 100), ("Of 1,000", 1000):
+        bounds = np.append(np.arange(0, size, rows), size)
+        orders[name] = plain.dealt(Deal.of(Blocks(bounds, np.diff(bounds) * each), 1))
+    print("\n| Different classes, of 1,000 | Lanes | In a batch of 256 | In 100 batches |")
+    print("|---|--:|--:|--:|")
+    for name, order in orders.items():
+        classes = order.indices(0, 0, np.arange(size), size) // 1280
+        means = [np.mean([len(np.unique(c)) for c in classes.reshape(-1, n)]) for n in (256, 25600)]
+        print(f"| {name} | {order.lanes or ''} | {means[0]:.0f} | {means[1]:.0f} |")
+
+
+PARTS = {part.__name__: part for part in (local, peers, s3, fetched, mixing)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", help="class folders of JPEGs")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["local", "mixing"])
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--work", type=Path, help="where to keep the copies, for further runs")
+    parser.add_argument("--only", help="one run of one contender, on its own files")
+    options = parser.parse_args()
+    if options.only:
+        print("rate:", measure(options.only, options.folder, options.seconds))
+        sys.exit()
+    with tempfile.TemporaryDirectory() as temporary:
+        work = options.work or Path(temporary)
+        os.environ["RAYDALI_CACHE_DIR"] = f"{temporary}/cache"
+        if not (work / f"parquet/{FILES - 1}.parquet").exists():
+            write(Path(options.folder), work)
+        for part in options.parts:
+            PARTS[part](work, options)
