@@ -2,7 +2,9 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, cast
+
+from typing_extensions import Self
 
 from raydali._checks import arguments_of, one_of, refuse_unknown, whole_number
 from raydali._order import checkpoint
@@ -14,7 +16,7 @@ from raydali.types import LastBatchPolicy
 
 __all__ = ["LastBatchPolicy"]
 
-T = TypeVar("T")
+T = TypeVar("T")  # what a step yields
 _Pipelines: TypeAlias = Pipeline | Shard | Sequence[Pipeline | Shard]
 _AUTO_RESET = {True: True, False: False, "yes": True, "no": False, None: False}
 
@@ -99,11 +101,11 @@ class _Iterator(Generic[T]):
     def __bool__(self) -> bool:
         return True
 
-    def __iter__(self) -> "_Iterator[T]":
+    def __iter__(self) -> Self:
         self.reset()
         return self
 
-    def __next__(self) -> list[dict[str, T]]:
+    def __next__(self) -> T:
         if self._endless:
             self.reset()
         before = [shard._state for shard in self._shards]
@@ -113,7 +115,7 @@ class _Iterator(Generic[T]):
             batches = [batch for batch in taken if batch is not None]
             if len(batches) < len(taken):
                 raise StopIteration
-            converted = [self._named(batch) for batch in batches]
+            step = self._join([self._named(batch) for batch in batches])
         except StopIteration:
             if self._auto_reset:
                 self.reset()
@@ -122,10 +124,10 @@ class _Iterator(Generic[T]):
             for shard, state in zip(self._shards, before, strict=True):
                 shard._jump(state)
             raise
-        self.info = batches[0].info
-        return converted
+        self.info = self._join_info([batch.info for batch in batches])
+        return step
 
-    def next(self) -> list[dict[str, T]]:
+    def next(self) -> T:
         """The same as `next(iterator)`."""
         return self.__next__()
 
@@ -157,10 +159,17 @@ class _Iterator(Generic[T]):
         """A checkpoint for each pipeline, to pass as `checkpoint=` when making it again."""
         return [shard._state.to_bytes() for shard in self._shards]
 
-    def _convert(self, output: TensorList) -> T:
+    def _convert(self, output: TensorList) -> Any:
         raise NotImplementedError
 
-    def _named(self, batch: Batch) -> dict[str, T]:
+    def _join(self, parts: list[dict[str, Any]]) -> T:
+        """The step, from the converted outputs of each pipeline."""
+        return cast(T, parts)
+
+    def _join_info(self, infos: Sequence[BatchInfo]) -> BatchInfo:
+        return infos[0]
+
+    def _named(self, batch: Batch) -> dict[str, Any]:
         if len(batch) != len(self.output_map):
             raise PipelineError(
                 f"The pipeline has {len(batch)} outputs, and output_map is {self.output_map}.\n"
