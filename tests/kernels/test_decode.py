@@ -176,6 +176,26 @@ def test_a_bad_file_is_named_with_its_cause_whatever_the_crop(
     assert str(caught.value).startswith(f"{paths[1]} (index 1, epoch 0): ")
 
 
+@pytest.mark.parametrize("restart_marker_rows", [0, 4])
+def test_damage_that_shifts_the_picture_is_told_from_an_encoders_filler(
+    tmp_path, restart_marker_rows
+):
+    def decodes(data):
+        try:
+            return bool(run(fn.decoders.image, write_files(tmp_path, [data]), num_threads=1))
+        except CorruptSampleError:
+            return False
+
+    draw = random.Random(0)
+    for seed in range(30):
+        data = encode(picture(128, 64, seed), restart_marker_rows=restart_marker_rows)
+        at = data.index(b"\xff\xda") + 100
+        assert not decodes(data[: at + 300] + data[at:])  # libjpeg sees only "extraneous bytes"
+        filler = bytes(draw.choices(range(255), k=seed + 1))
+        assert decodes(data[:-2] + filler + data[-2:])
+        assert decodes(data[:-2] + bytes(seed * 40) + data[-2:])
+
+
 def test_a_jpeg_of_endless_scans_is_refused(tmp_path):
     data = encode(picture(16, 16), progressive=True)
     start = data.index(b"\xff\xda")

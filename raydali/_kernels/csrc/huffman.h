@@ -22,7 +22,7 @@ class BitReader {
   // The coming bits, from the top down. At least 56 are valid after a refill.
   uint64_t bits() const { return bits_; }
   void drop(unsigned count) { bits_ <<= count, count_ -= count; }
-  bool has_passed(const uint8_t* end) const { return (next_ - end) * 8 > ptrdiff_t{count_}; }
+  ptrdiff_t bits_before(const uint8_t* end) const { return (end - next_) * 8 + count_; }
 
   void refill() {
     uint64_t word;

@@ -103,6 +103,8 @@ class Decoder {
     if (errors_.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();
     if (info.input_scan_number > kMaxScans)
       throw CorruptImage("the JPEG has more than " + std::to_string(kMaxScans) + " scans");
+    if (errors_.msg_code == JWRN_EXTRANEOUS_DATA)
+      throw CorruptImage("the JPEG is damaged (its picture ends before its data does)");
     if (ended_early_ && single_scan_) {
       const unsigned percent = 100 * info.input_iMCU_row / info.total_iMCU_rows;
       throw CorruptImage("the JPEG ends after " + std::to_string(percent) + "% of its rows");

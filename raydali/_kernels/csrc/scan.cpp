@@ -1,5 +1,6 @@
 #include "scan.h"
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -22,10 +23,10 @@ constexpr size_t kLongScan = 4096;  // bytes
 class Scan {
  public:
   bool open(jpeg_decompress_struct& info, Span columns) {
-    const size_t mcus = size_t{info.MCUs_per_row} * info.MCU_rows_in_scan;
-    interval_ = info.restart_interval ? info.restart_interval : mcus;
+    mcus_ = size_t{info.MCUs_per_row} * info.MCU_rows_in_scan;
+    interval_ = info.restart_interval ? info.restart_interval : mcus_;
     if (!unstuff({info.src->next_input_byte, info.src->bytes_in_buffer})) return false;
-    if (starts_.size() - 1 != (mcus + interval_ - 1) / interval_) return false;
+    if (starts_.size() - 1 != (mcus_ + interval_ - 1) / interval_) return false;
 
     const bool long_scan = info.src->bytes_in_buffer >= kLongScan;
     for (int i = 0; i < info.comps_in_scan; i++) {
@@ -59,12 +60,31 @@ class Scan {
       const bool known = reached_ < mcu
                              ? skip_blocks(reader_, codings_, info.blocks_in_MCU)
                              : decode_blocks(reader_, codings_, info.blocks_in_MCU, blocks);
-      if (reader_.has_passed(end_)) ERREXIT(&info, JWRN_HIT_MARKER);
+      if (reader_.bits_before(end_) < 0) ERREXIT(&info, JWRN_HIT_MARKER);
       if (!known) ERREXIT(&info, JWRN_HUFF_BAD_CODE);
     }
+    if (reached_ == interval_end_ && ended_too_soon(info.blocks_in_MCU))
+      ERREXIT(&info, JWRN_EXTRANEOUS_DATA);
   }
 
  private:
+  // Bytes after an interval's last MCU may be an encoder's filler. Or damage has made more MCUs of
+  // the data before them, and shifted the picture: then they are the true last MCUs. Encoders end
+  // their last byte with equal bits, so filler follows such bits, and is no whole MCUs that do too.
+  bool ended_too_soon(int blocks_in_mcu) {
+    ptrdiff_t left = reader_.bits_before(end_);
+    const auto padded = [&] {
+      reader_.refill();
+      const uint64_t mask = ~(~uint64_t{0} >> left % 8), bits = reader_.bits() & mask;
+      return bits == 0 || bits == mask;
+    };
+    if (std::all_of(end_ - left / 8, end_, [](uint8_t byte) { return byte == 0; })) return false;
+    if (!padded()) return true;
+    while (left >= 8 && skip_blocks(reader_, codings_, blocks_in_mcu))
+      left = reader_.bits_before(end_);
+    return left >= 0 && left < 8 && padded();
+  }
+
   // Copies the scan without its stuffed zeros and its markers, and notes where each restart
   // interval starts. Returns whether the markers came in order, and the last one ended the image.
   bool unstuff(Bytes scan) {
@@ -96,7 +116,7 @@ class Scan {
     reader_ = BitReader(starts_[interval]);
     end_ = starts_[interval + 1];
     reached_ = interval * interval_;
-    interval_end_ = reached_ + interval_;
+    interval_end_ = std::min(reached_ + interval_, mcus_);
     std::memset(predictions_, 0, sizeof predictions_);
   }
 
@@ -109,7 +129,7 @@ class Scan {
   const uint8_t* end_;
   Span wanted_;
   int column_;
-  size_t interval_, interval_end_, asked_, reached_;  // all in MCUs
+  size_t mcus_, interval_, interval_end_, asked_, reached_;  // all in MCUs
 };
 
 Scan& this_threads_scan() {
