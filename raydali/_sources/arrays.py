@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,19 +83,22 @@ class _Stored:
     file: File
     header: npy.Header
 
-    def take(self, rows: NDArray[np.int64], reading: Reading) -> Array:
+    def take(self, rows: NDArray[np.int64], reading: Reading) -> Iterable[Array]:
+        """Remote rows are asked for at once, and waited for only when they are taken."""
         header = self.header
         if self.file.location.local:
             # Mapped anew for each batch, so that its pages do not pile up in this process.
             self.file.read(0, 0)  # raises if it has changed; a map of a shorter file would crash
-            taken: Array = header.view(_contents(self.file.location))[rows]
-            return taken
+            return Samples(header.view(_contents(self.file.location))[rows])
         size = math.prod(header.shape[1:]) * header.dtype.itemsize
+
+        def fetch(run: NDArray[np.int64]) -> Samples:
+            start = header.start + int(run[0]) * size
+            data = self.file.read(start, start + len(run) * size)
+            return Samples(np.ndarray((len(run), *header.shape[1:]), header.dtype, data))
+
         runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-        starts = [header.start + int(run[0]) * size for run in runs]
-        stops = [header.start + int(run[-1] + 1) * size for run in runs]
-        data = np.concatenate(list(reading.requests.map(self.file.read, starts, stops)))
-        return data.view(header.dtype).reshape(len(rows), *header.shape[1:])
+        return itertools.chain.from_iterable(reading.requests.map(fetch, runs))
 
 
 @dataclass(frozen=True)
@@ -142,14 +146,18 @@ class Rows:
 
     def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, ...]:
         owners = np.searchsorted(self.bounds, indices, "right") - 1
-        outputs: list[list[Array]] = [[] for _ in self.tables[0]]
+        outputs: list[list[Iterable[Array]]] = [[] for _ in self.tables[0]]
         for owner in np.unique(owners).tolist():
             rows = indices[owners == owner] - self.bounds[owner]
             for output, table in zip(outputs, self.tables[owner], strict=True):
-                taken = table.take(rows, reading) if isinstance(table, _Stored) else table[rows]
-                output.extend(Samples(npy.native(taken)))
+                output.append(
+                    table.take(rows, reading)
+                    if isinstance(table, _Stored)
+                    else Samples(table[rows])
+                )
         places = np.argsort(np.argsort(owners, kind="stable")).tolist()
-        return tuple(Samples(output).take(places) for output in outputs)
+        flat = ([npy.native(row) for part in output for row in part] for output in outputs)
+        return tuple(Samples(rows).take(places) for rows in flat)
 
 
 def _tables(file: File, keys: tuple[str, ...] | None) -> tuple[_Stored | Array, ...]:

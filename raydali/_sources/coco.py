@@ -223,9 +223,11 @@ def _add(entry: Any, image: _Image, label: int, settings: Settings) -> None:
     image.boxes.append(box)
     image.labels.append(label)
     if isinstance(mask, list):
+        # Drawing an outline takes memory by its length.
+        reach = 2 * max(image.size) if settings.masks == "pixels" else 2**31
         for polygon in mask:
             start = image.polygons[-1][2] if image.polygons else 0
-            image.vertices.append(coco_masks.vertices(polygon))
+            image.vertices.append(coco_masks.vertices(polygon, reach))
             image.polygons.append((number, start, start + len(image.vertices[-1])))
     elif settings.masks == "pixels":
         image.runs.append((number, coco_masks.encoded_runs(mask, *image.size)))

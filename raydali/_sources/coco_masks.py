@@ -9,11 +9,11 @@ from raydali._graph.samples import Array
 _FINE = 5  # COCO traces an outline on a grid that is this much finer than the pixels
 
 
-def vertices(polygon: Any) -> Array:
-    """A flat list of coordinates as rows of x and y."""
+def vertices(polygon: Any, reach: float) -> Array:
+    """A flat list of coordinates as rows of x and y, none of which may pass `reach`."""
     flat = np.array(polygon, np.float64)
-    if flat.ndim != 1 or len(flat) % 2 or not (np.abs(flat) < 2**20).all():
-        raise ValueError(f"its polygon, {polygon!r:.80}, is not a list of x and y")
+    if flat.ndim != 1 or len(flat) % 2 or not (np.abs(flat) <= reach).all():
+        raise ValueError(f"its polygon, {polygon!r:.80}, is not a list of x and y in the image")
     return flat.astype(np.float32).reshape(-1, 2)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,8 @@ class Mixture:
         sizes = [part.size for part in parts]
         counts = _counts(self.weights or sizes, self.per_epoch or sum(sizes), "dataset")
         starts = tuple(self._starts[:-1].tolist())
-        settings = _settings(wanted, counts) | {"lanes": max(part.lanes for part in parts)}
-        return MixedOrder(**settings, parts=parts, starts=starts)
+        mixed = MixedOrder(**_settings(wanted, counts), parts=parts, starts=starts)
+        return replace(mixed, lanes=max(part.lanes for part in parts))
 
     @property
     def fingerprint(self) -> int:

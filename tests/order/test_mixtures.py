@@ -80,7 +80,8 @@ def test_a_block_goes_to_one_rank_and_one_lane_within_a_short_time():
     blocks = np.array(epoch(order, 1)) // 500
     lanes = order.lanes_of(5, 1, positions, order.size)
     assert order.lanes == 8
-    assert len(read := set(blocks[blocks < 128].tolist())) == 64
+    read = set(blocks[blocks < 128].tolist())
+    assert len(read) == 64
     for block in read:
         own = positions[blocks == block]
         assert len(set(own % 8)) == len(set(lanes[own])) == 1

@@ -49,6 +49,7 @@ def test_an_image_without_objects_has_empty_outputs(tmp_path, encoding):
         (document(thing={"category_id": 1}), r"annotations\[1\].* category_id, 1, is not listed"),
         (document(thing={"bbox": [1, 2]}), r"annotations\[1\].* bbox, \[1, 2\], is not"),
         (document(thing={"segmentation": [[1, 2, 3]]}), "is not a list of x and y"),
+        (document(thing={"segmentation": [[0, 0, 1, 1, 1e9, 0]]}), "x and y in the image"),
         (document(thing={"segmentation": {"size": [3, 4], "counts": [9]}}), "does not cover"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
