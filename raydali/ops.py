@@ -51,7 +51,10 @@ class _Operator:
                     f"{Origin.here(f'ops.{_class_name(self._label)}')} was given {name} when it "
                     "was made, and again now.\nGive it in one place."
                 )
-        return OPERATORS[self._label](*inputs, **self._arguments | given)
+        arguments = self._arguments | given
+        if arguments.get("parallel") and arguments.get("batch") is None:
+            arguments["batch"] = False  # in DALI's ExternalSource, though not its external_source
+        return OPERATORS[self._label](*inputs, **arguments)
 
 
 def Compose(op_list: Sequence[Callable[..., Any]]) -> Callable[..., Any]:

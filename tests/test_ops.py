@@ -44,6 +44,11 @@ def test_classes_make_what_functions_make(dataset):
     np.testing.assert_array_equal(first_batch(classes), first_batch(functions))
 
 
+def test_a_parallel_source_makes_samples_unless_told_otherwise():
+    source = ops.ExternalSource(lambda info: np.array(info.idx_in_epoch), parallel=True)
+    assert first_batch(source).tolist() == [0, 1, 2, 3]
+
+
 def test_every_operator_is_found_in_both_styles():
     for label, function in OPERATORS.items():
         assert functools.reduce(getattr, label.split("."), fn) is function

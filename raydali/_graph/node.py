@@ -150,7 +150,8 @@ class DataNode:
     def __bool__(self) -> NoReturn:
         raise PipelineError(
             f"The result of {self.origin} has no value until the pipeline runs, so `if` cannot "
-            "test it.\nPass enable_conditionals=True to pipeline_def, or pass the node as an "
+            "test it.\nPass enable_conditionals=True to pipeline_def, which needs the function's "
+            "source code and does not reach lambdas, generators or `while`. Or pass the node as an "
             "operator's argument, as in fn.flip(images, horizontal=node)."
         )
 

@@ -34,15 +34,18 @@ def uniform(
     *,
     draws: Draws,
     bounds: Argument,
-    values: Argument | None,
+    values: Samples | tuple[float, ...] | None,
     shape: Argument,
     dtype: str,
 ) -> Samples:
     def pick(count: int) -> Array:
         numbers = context.uniform(draws, count)
         if values is not None:
-            table = context.rows("values", values, dtype=np.float64)
-            return np.take_along_axis(table, (numbers * table.shape[1]).astype(np.int64), axis=1)
+            lists = list(repeated(values, len(context)))
+            sizes = np.array([[own.size] for own in lists])
+            require(sizes > 0, "values is empty")
+            starts = sizes.cumsum(axis=0) - sizes
+            return np.concatenate(lists, axis=None)[starts + (numbers * sizes).astype(np.int64)]
         low, high = np.hsplit(context.rows("range", bounds, 2, np.float64), 2)
         require(low <= high, "range must go from low to high")
         drawn: Array = low + (high - low) * numbers

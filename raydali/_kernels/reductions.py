@@ -8,6 +8,7 @@ import numpy as np
 from raydali._graph.samples import Array, Samples
 from raydali._kernels.batchwise import axes_named, axis_of, batchwise
 from raydali._kernels.registry import Context, kernel
+from raydali._kernels.saturate import saturate
 
 
 @kernel("reduce")
@@ -33,23 +34,32 @@ def reduce(
         if function == "sum":
             if np.dtype(dtype or batch.dtype).kind != "f":
                 return batch.sum(**along, dtype=dtype)
-            # An image has too many pixels for a running sum of 32 bits.
-            return batch.sum(**along, dtype=np.float64).astype(dtype or batch.dtype)
+            return _total(batch, **along).astype(dtype or batch.dtype)
         if function in ("min", "max"):
             least, most = _limits(batch.dtype)
             start = {} if batch.size else {"initial": most if function == "min" else least}
-            return getattr(batch, function)(**along, **start)
+            extreme = np.fmin if function == "min" else np.fmax  # DALI passes over NaN, too
+            return extreme.reduce(batch, **along, **start)
         values = batch if mean is None else batch - _lined_up(mean, batch.shape, along["axis"])
         if function != "mean":
             values = np.square(values, dtype=np.float64)
         count = math.prod(batch.shape[axis] for axis in along["axis"])
-        average = values.sum(**along, dtype=np.float64) / max(count - ddof, 0)
+        average = _total(values, **along) / max(count - ddof, 0)
         result = np.sqrt(average) if function in ("rms", "std_dev") else average
-        return result.astype(dtype or (np.float64 if batch.dtype == np.float64 else np.float32))
+        kind = np.dtype(dtype or (np.float64 if batch.dtype == np.float64 else np.float32))
+        return saturate(result if kind.kind == "f" else np.trunc(result), kind)
 
     layout = "".join(name for axis, name in enumerate(samples.layout) if keep or axis not in gone)
     with np.errstate(all="ignore"):
         return batchwise(apply, samples, *means, layout=layout)
+
+
+def _total(batch: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    """The sum in 64 bits, since an image has too many pixels for a running sum of 32."""
+    # NumPy adds in the order of memory, which a cache changes, and the order shows in a float.
+    values = np.ascontiguousarray(batch) if batch.dtype.kind == "f" else batch
+    total: Array = values.sum(axis, np.float64, keepdims=keepdims)
+    return total
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:

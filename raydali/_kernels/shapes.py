@@ -39,8 +39,8 @@ def reshape(
         rows = {name: _common(table) for name, table in zip(given, tables, strict=True)}
         old = batch.shape[1:]
         new = _extents(old, **rows)
-        if not given and old and kind.itemsize != batch.itemsize:
-            new[-1] = -1
+        if not given and old:  # not -1, which says nothing of an empty array
+            new[-1] = old[-1] * batch.itemsize // kind.itemsize
         count, rest = divmod(math.prod(old) * batch.itemsize, kind.itemsize)
         known = math.prod(extent for extent in new if extent >= 0)
         fitted = [extent if extent >= 0 else count // max(known, 1) for extent in new]

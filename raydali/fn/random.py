@@ -6,10 +6,17 @@ A sample's numbers depend only on the seed, the operator, the epoch and the samp
 from typing import Any
 
 from raydali import types
-from raydali._checks import whole_number
 from raydali._graph.node import DataNode, Operand, constant
 from raydali.errors import PipelineError
-from raydali.fn._arguments import Integers, PerSample, at_most_one, draws, numpy_type, per_sample
+from raydali.fn._arguments import (
+    Integers,
+    PerSample,
+    at_most_one,
+    draws,
+    numpy_type,
+    optional_integers,
+    per_sample,
+)
 from raydali.fn._operator import node, operator
 
 __all__ = ["beta", "choice", "coin_flip", "normal", "uniform"]
@@ -149,12 +156,10 @@ def choice(
 
 
 def _random(
-    op: str, like: Operand | None, shape: Any, dtype: object, seed: object, **args: object
+    op: str, like: Operand | None, shape: object, dtype: object, seed: object, **args: object
 ) -> DataNode:
     at_most_one(**{"an input": like, "shape": shape})
-    if not isinstance(shape, DataNode):
-        extents = () if shape is None else shape if hasattr(shape, "__len__") else [shape]
-        shape = tuple(whole_number("each extent of shape", extent, 0) for extent in extents)
+    extents = optional_integers("shape", () if shape is None else shape, least=0)
     inputs = () if like is None else (like,)
     typed = {} if dtype is None else {"dtype": numpy_type(dtype)}
-    return node(op, *inputs, shape=shape, draws=draws(op, seed), **typed, **args)
+    return node(op, *inputs, shape=extents, draws=draws(op, seed), **typed, **args)

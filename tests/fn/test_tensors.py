@@ -104,6 +104,7 @@ def test_indexing_is_numpys(before, after):
         (lambda n: fn.reductions.variance(cube(), [1, 2], axes=0), "the mean has shape"),
         (lambda n: fn.random.choice(3, p=[0.5, 0.5]), "p must hold 3 chances"),
         (lambda n: fn.random.choice(n), "nothing to choose among"),
+        (lambda n: fn.random.uniform(values=cube()[0, 0, :n]), "values is empty"),
         (lambda n: fn.random.beta(alpha=n), "alpha must be above 0"),
         (lambda n: fn.permute_batch(n, indices=n + 1), "index 3 lies outside a batch of 3"),
         (lambda n: fn.bb_flip(cube()[0, :, :3]), "needs rows of 4"),
@@ -120,6 +121,36 @@ def test_a_mistake_names_its_line_and_its_cause(graph, message):
     with pytest.raises(PipelineError, match=message) as caught:
         values(graph)
     assert f"test_tensors.py, line {graph.__code__.co_firstlineno})" in str(caught.value)
+
+
+def test_a_node_in_a_lambda_cannot_be_tested_and_the_error_says_why():
+    with pytest.raises(PipelineError, match="source code and does not reach lambdas"):
+        values(lambda n: 1 if n else 2)
+
+
+@pytest.mark.parametrize("reduce", [fn.reductions.sum, fn.reductions.mean, fn.reductions.rms])
+def test_a_sum_does_not_depend_on_how_its_input_lies_in_memory(reduce):
+    """A cache stores a transposed array in its new order, and must change no byte."""
+    grids = np.random.default_rng(0).normal(size=(8, 30, 30))
+
+    def graph(n):
+        lazy = fn.transpose(types.Constant(grids, types.FLOAT64), perm=[0, 2, 1])
+        stored = types.Constant(grids.swapaxes(1, 2), types.FLOAT64)
+        return reduce(lazy, axes=[1, 2]) == reduce(stored, axes=[1, 2])
+
+    assert np.all(values(graph))
+
+
+def test_an_average_that_does_not_fit_its_type_is_clamped():
+    squares = values(lambda n: fn.reductions.mean_square(n * 10, dtype=types.UINT8))
+    assert squares == [0, 100, 255]
+
+
+def test_each_sample_can_have_its_own_number_of_values_to_draw_among():
+    def graph(n):
+        return fn.random.uniform(values=cube()[0, n, : n + 1], shape=np.array(64))
+
+    assert [set(drawn) for drawn in values(graph)] == [{0}, {4, 5}, {8, 9, 10}]
 
 
 def test_a_fruitless_search_for_a_crop_warns_once_it_is_limited():

@@ -136,6 +136,7 @@ def test_rearranging(alike):
         "reshape(X[:0], shape=[-1, 4])",
         "reinterpret(X + 70000, dtype=types.UINT16)",
         "reinterpret(X[:, :, :2], dtype=types.INT16)",
+        "reinterpret((X + 1)[:0], dtype=types.UINT8)",
         "reinterpret(X * 1.5, dtype=types.INT8, shape=[-1, 4])",
         "transpose(X)",
         "transpose(X, perm=[2, 0, 1])",
@@ -174,6 +175,7 @@ def test_reductions(alike):
     texts += ["fn.reductions.sum(image, dtype=types.FLOAT)"]
     texts += ["fn.reductions.mean(image + 0, dtype=types.INT32)"]
     texts += [f"fn.reductions.{name}(image[:0] / 2)" for name in ("sum", "min", "max", "mean")]
+    texts += [f"fn.reductions.{name}(n + np.float32([1, np.nan, 2]))" for name in ("min", "max")]
     texts += ["fn.reductions.sum(fn.full(n / 7, shape=[300, 400, 3]), axes=[0, 1])"]
     alike(texts, rtol=1e-5)
 
