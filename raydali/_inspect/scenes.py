@@ -50,7 +50,13 @@ def scenes_of(outputs: Sequence[Output], box_format: str | None) -> list[Scene]:
         )
 
     def tables(columns: int, kinds: str) -> list[list[Array]]:
-        return [s for s in others if s[0].shape[1:] == (columns,) and s[0].dtype.kind in kinds]
+        """The outputs whose samples have rows of this length, or are empty."""
+        return [
+            [sample.reshape(-1, columns) for sample in samples]
+            for samples in others
+            if samples[0].dtype.kind in kinds
+            and {sample.shape[1:] for sample in samples if sample.size} == {(columns,)}
+        ]
 
     for boxes in tables(4, "f")[:1] or tables(4, "iu")[:1]:
         if max(map(len, boxes)) <= _MOST_BOXES:

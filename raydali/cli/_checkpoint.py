@@ -34,6 +34,8 @@ def _show(options: argparse.Namespace) -> None:
         cause = os.strerror(error.errno) if error.errno else "it is no file that can be opened"
         raise RayDaliError(f"{redact(options.file)}: {cause}.\nCheck the path.") from None
     except CheckpointMismatchError as error:
+        if options.file.endswith(".json"):
+            raise
         advice = "If it is a model's file, save the state in it with raydali.save_checkpoint."
         raise CheckpointMismatchError(f"{error}\n{advice}") from None
     for number, checkpoint in enumerate(checkpoints):

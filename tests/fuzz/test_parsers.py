@@ -16,7 +16,7 @@ from support import picture
 from raydali import tfrecord
 from raydali._graph.samples import BadBytes
 from raydali._kernels import formats
-from raydali._sources import Reading, example, npy
+from raydali._sources import Reading, example, exclude, file_list, npy
 from raydali._sources.tfrecord import list_records
 from raydali._sources.webdataset import TEXT, Components, list_archives
 from raydali._storage import locate
@@ -133,6 +133,16 @@ def test_npy(tmp_path):
         npy.Damaged,
         tmp_path,
     )
+
+
+@pytest.mark.parametrize("parser", [exclude, file_list])
+def test_lists(tmp_path, parser):
+    seeds = [
+        b'path,label\r\n"a, b.jpg",1\r\nc.jpg,2\r\n',
+        "a/é.jpg 0\nb c.jpg 17\n".encode("utf-16"),
+    ]
+    seeds += [b"a.jpg\t1\t2\n", b'# raydali exclude list, version 1\n# cut\na/b.jpg\n"\\n.jpg"\n']
+    survives(lambda data: parser.parse(data, "list"), mutations(seeds, 300), DatasetError, tmp_path)
 
 
 def test_a_header_of_any_other_format_tells_the_shape_that_is_decoded(tmp_path):

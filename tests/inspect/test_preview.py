@@ -67,6 +67,15 @@ def test_a_box_is_drawn_where_it_lies(tmp_path, box, boxes):
     assert changed(drawn(tmp_path, graph, boxes=boxes)) == (64, 32, 112, 96)
 
 
+def test_a_sample_may_have_no_boxes():
+    boxes = [np.empty((0, 0), np.float32), np.array([[32, 64, 96, 112]], np.float32)]
+    with Pipeline(2, 1) as pipe:
+        pipe.set_outputs(*fn.external_source([([PIXELS] * 2, boxes)], num_outputs=2))
+    grid = np.asarray(raydali.preview(pipe))
+    assert np.array_equal(grid[TILE], PIXELS)
+    assert changed(grid[:, 132:]) == (64, 32, 112, 96)
+
+
 def test_masks_and_polygons_are_drawn_where_they_lie(tmp_path):
     mask = np.zeros((128, 128, 1), np.int32)
     mask[10:20, 30:50] = 3
