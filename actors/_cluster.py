@@ -3,31 +3,29 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import ray
 
-from raydali._checks import arguments_of, refuse_unknown, whole_number
+from raydali._checks import arguments_of, byte_count, refuse_unknown, whole_number
+from raydali._runtime.plan import Plan
+from raydali._version import __version__
 from raydali.actors import _local_ray
-from raydali.actors._feed import Feed
-from raydali.actors._loader import LoaderStatus
-from raydali.actors._pool import TICK_S, Pool, logger
-from raydali.actors._session import Disconnected, Session
+from raydali.actors._feed import Feed, time_limit
+from raydali.actors._loader import overlap_of
+from raydali.actors._placement import Needs, fitting, node_resources
+from raydali.actors._pool import Pool, Served
+from raydali.actors._session import Disconnected, Session, pickled
+from raydali.actors._status import ClusterStatus
+from raydali.actors._supervisor import Supervisor
+from raydali.actors._waiting import TICK_S, logger
 from raydali.errors import LoaderUnavailableError, PipelineError
 from raydali.pipeline import Pipeline
 from raydali.types import LastBatchPolicy
 
+_MOST_LOADERS = 4096
 _MOST_FAILED_STARTS = 3
 _WARN_AFTER_S = 15
-
-
-@dataclass(frozen=True)
-class ClusterStatus:
-    loaders: tuple[LoaderStatus, ...]
-    """Those that are ready."""
-    wanted: int
-    coordinator_pid: int
 
 
 class Cluster:
@@ -36,36 +34,46 @@ class Cluster:
     It joins the running Ray. If there is none it starts one, on loopback, and stops it on `close`.
 
     Args:
-        num_loaders: How many to start. This returns when they are ready.
+        num_loaders: How many to start. This returns when they are ready. Given (least, most), the
+            pool starts with the least, and follows the time that the ranks wait for batches.
         cpus_per_loader: What each reserves; rounded up, also its number of threads. On the Ray that
             the cluster starts itself they reserve nothing, which leaves every CPU to the trainers.
-        gpus_per_loader: What each reserves. Ray shows a loader only its own.
+        gpus_per_loader: What each reserves. Ray shows a loader only its own, and it is an error
+            if that does not work.
+        resources_per_loader: Ray's custom resources, or "memory", that each reserves too.
+        label_selector: Ray's node labels that loaders must run on, as in {"role": "loader"}.
+        cache: Each loader's memory for cached samples, as in "8GB". A sample is cached on one.
         timeout: Seconds to wait for loaders to start, and for a batch, before
             `LoaderUnavailableError`.
     """
 
     def __init__(
         self,
-        num_loaders: int,
+        num_loaders: int | tuple[int, int],
         *,
         cpus_per_loader: float = 1,
         gpus_per_loader: float = 0,
+        resources_per_loader: Mapping[str, float] | None = None,
+        label_selector: Mapping[str, str] | None = None,
+        cache: str | int | None = None,
         timeout: float = 120,
         **unknown: Any,
     ) -> None:
         refuse_unknown("Cluster", unknown, arguments_of(Cluster))
-        whole_number("num_loaders", num_loaders)
+        limits(num_loaders, least=1)
         threads = max(math.ceil(_resource("cpus_per_loader", cpus_per_loader)), 1)
         _resource("gpus_per_loader", gpus_per_loader)
-        if not (isinstance(timeout, int | float) and 0 < timeout < 1e9):
-            raise PipelineError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        custom, labels = _custom(resources_per_loader), _labels(label_selector)
+        cache_bytes = byte_count("cache", cache)
 
-        self._timeout = timeout
+        self._timeout = time_limit(timeout)
         self._closed = False
         self._own_ray = _local_ray.join()
-        self._each = {"CPU": 0 if self._own_ray else cpus_per_loader, "GPU": gpus_per_loader}
+        each = {"CPU": 0 if self._own_ray else cpus_per_loader, "GPU": gpus_per_loader, **custom}
+        self._needs = Needs(each, labels, threads, cache_bytes)
         self._session = Session()
-        self._pool = Pool(self._session, threads, self._each, timeout)
+        self._pool = Pool(self._session, self._needs, timeout)
+        self._supervisor = Supervisor(self._session, self._pool)
         try:
             self.scale(num_loaders)
         except BaseException:
@@ -78,10 +86,12 @@ class Cluster:
         *,
         global_batch_size: int | None = None,
         last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        name: str | None = None,
     ) -> Feed:
         """Lists the dataset here, once, and has the loaders take up the pipeline.
 
-        The arguments are those of `Pipeline.shard`. One cluster can serve several pipelines.
+        One cluster can serve several pipelines. `name` is for `Feed.attach` and for `status`, and
+        the other arguments are those of `Pipeline.shard`.
         """
         self._check_open()
         if not isinstance(pipe, Pipeline):
@@ -89,36 +99,57 @@ class Cluster:
                 f"A cluster serves a Pipeline, not {pipe!r:.80}.\n"
                 "Call the function under pipeline_def, and pass the result."
             )
-        plan, outline = pipe._for_ranks(global_batch_size, last_batch_policy)
+        taken = list(self._supervisor.named_feeds)
+        if name is not None and not (isinstance(name, str) and name and name not in taken):
+            raise PipelineError(f"name must be a text that no feed has ({taken}), not {name!r}.")
+        cached = self._needs.cache_bytes > 0
+        plan, outline = pipe._for_ranks(global_batch_size, last_batch_policy, cached)
         outline.schedule(0, 1)  # a mistake is better raised here than in every rank
         plan, finish = plan.split()
-        number = self._session.spawn(self._pool.add(plan)).result()
-        self._await(lambda: self._pool.informed)
-        return Feed(self._pool.coordinator, number, outline, finish, self._timeout)
+        served = Served(
+            _put(plan), name or "", outline.lane_count, overlap_of(plan), outline.cached
+        )
+        number = self._session.do(self._pool.add, served)
+        self._await(lambda: self._supervisor.informed)
+        if served.refusal:
+            raise served.refusal
+        served.handed_out = True
+        coordinator = self._supervisor.coordinator
+        feed = Feed(coordinator, number, outline, finish, self._timeout, __version__)
+        if name:
+            self._supervisor.named_feeds[name] = pickled(feed)
+            self._session.do(self._pool.touch)
+        return feed
 
-    def scale(self, num_loaders: int, *, wait: bool = True) -> None:
-        """Grows or shrinks the pool, at any time. The batches stay the same.
+    def scale(self, num_loaders: int | tuple[int, int], *, wait: bool = True) -> None:
+        """Grows or shrinks the pool, or gives it new limits, at any time. No batch changes.
 
-        With `wait` it returns when that many loaders are ready.
+        With `wait` it returns when the wanted number of loaders are ready.
         """
         self._check_open()
-        wanted = whole_number("num_loaders", num_loaders, 0)
-        if not _local_ray.may_grow() and wanted > self._room():
-            raise LoaderUnavailableError(self._shortage(wanted, "cannot be scheduled"))
-        self._session.spawn(self._pool.resize(wanted)).result()
+        least, most = limits(num_loaders, least=0)
+        if not _local_ray.may_grow() and least > self._room():
+            raise LoaderUnavailableError(self._shortage(least, "cannot be scheduled"))
+        self._session.do(self._supervisor.limit, least, most)
         if wait:
-            self._await(lambda: self._pool.settled)
+            pool, wanted = self._pool, self._pool.wanted
+
+            def settled() -> bool:
+                if pool.refusal:
+                    raise pool.refusal
+                return pool.staying >= min(wanted, pool.wanted) and self._supervisor.informed
+
+            self._await(settled)
 
     def status(self) -> ClusterStatus:
-        """The loaders as of a moment ago. It makes no call to them."""
-        loaders = tuple(status for _, status in sorted(self._pool.statuses.copy().items()))
-        return ClusterStatus(loaders, self._pool.wanted, self._pool.coordinator_pid)
+        """The loaders and the ranks as of a moment ago. It makes no call to them."""
+        return self._supervisor.status()
 
     def close(self) -> None:
         """Ends the actors, and the Ray that this cluster started, if it did."""
         if not self._closed:
             self._closed = True
-            self._session.spawn(self._pool.close()).result()
+            self._session.spawn(self._supervisor.close()).result()
             if self._own_ray:
                 _local_ray.leave()
 
@@ -157,23 +188,68 @@ class Cluster:
 
     def _room(self) -> float:
         """How many loaders the nodes could hold, if they ran nothing else."""
-        needs = {name: need for name, need in self._each.items() if need}
-        room = 0.0
-        for node in ray.nodes():  # type: ignore[no-untyped-call]
-            fits = (node["Resources"].get(name, 0) / need for name, need in needs.items())
-            room += min((int(count + 1e-6) for count in fits), default=math.inf)
-        return room
+        return sum(fitting(self._needs.resources, room) for room in node_resources().values())
 
     def _shortage(self, wanted: int, problem: str) -> str:
         def amounts(resources: Mapping[str, float]) -> str:
-            return " and ".join(f"{resources.get(name, 0):g} {name}" for name in self._each)
+            return " and ".join(f"{resources.get(name, 0):g} {name}" for name in each)
 
+        each, labels = self._needs.resources, self._needs.labels
+        where = f" on nodes labelled {labels}" if labels else ""
         return (
-            f"The loaders {problem}: {wanted} are wanted, with {amounts(self._each)} each, and "
-            f"{len(self._pool.statuses)} are running. Ray has {amounts(ray.cluster_resources())}, "
+            f"The loaders {problem}: {wanted} are wanted, with {amounts(each)} each{where}, and "
+            f"{len(self._pool.ready)} are running. Ray has {amounts(ray.cluster_resources())}, "
             f"of which {amounts(ray.available_resources())} are free.\n"
             "Add nodes, or lower num_loaders, cpus_per_loader or gpus_per_loader."
         )
+
+
+def limits(num_loaders: Any, least: int) -> tuple[int, int]:
+    """The least and the most loaders that a number, or a pair of them, stands for."""
+    if isinstance(num_loaders, tuple | list) and len(num_loaders) == 2:
+        least = whole_number("The least of num_loaders", num_loaders[0])
+        most = whole_number("The most of num_loaders", num_loaders[1], least)
+    else:
+        least = most = whole_number("num_loaders", num_loaders, least)
+    if most > _MOST_LOADERS:
+        raise PipelineError(
+            f"A cluster has at most {_MOST_LOADERS:,} loaders, not {most:,}.\n"
+            "Give each more threads, with cpus_per_loader."
+        )
+    return least, most
+
+
+def _put(plan: Plan) -> Any:
+    try:
+        return ray.put(plan)
+    except TypeError as error:
+        raise PipelineError(
+            f"The pipeline cannot be pickled for the loaders: {error.__cause__ or error}.\n"
+            "Have its functions open files, locks and connections themselves, when first called."
+        ) from error
+
+
+def _custom(resources: Any) -> dict[str, float]:
+    given: Any = {} if resources is None else resources
+    if not isinstance(given, Mapping) or any(
+        not isinstance(name, str) or name in ("CPU", "GPU") for name in given
+    ):
+        raise PipelineError(
+            f"resources_per_loader must map names to amounts, not {resources!r}.\n"
+            "CPU and GPU have cpus_per_loader and gpus_per_loader."
+        )
+    return {name: _resource(f"resources_per_loader[{name!r}]", given[name]) for name in given}
+
+
+def _labels(selector: Any) -> dict[str, str]:
+    try:
+        labels = dict(selector or {})
+        ray.remote(label_selector=labels)(_labels)  # so that Ray checks their syntax now
+    except (TypeError, ValueError) as error:
+        raise PipelineError(
+            f'label_selector must be such as {{"role": "loader"}}, not {selector!r}: {error}'
+        ) from None
+    return labels
 
 
 def _resource(name: str, value: Any) -> float:

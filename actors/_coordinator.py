@@ -1,11 +1,26 @@
 """The coordinator actor. It hands out the routing table and collects cursors, off the data path."""
 
 import os
+import time
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.steps import Place
-from raydali.actors._routing import Routing
+
+NAMESPACE = "raydali"  # in which each coordinator has its cluster's name
+_SILENT_S = 10.0  # after which a rank is taken to be gone
+
+Seat: TypeAlias = tuple[int, int, int]  # feed, world size, rank
+
+
+class Vitals(NamedTuple):
+    """How a rank is doing. See `RankStatus`."""
+
+    node: str
+    loaders: tuple[int, ...]
+    rate: float
+    waiting: float
 
 
 @dataclass(frozen=True)
@@ -59,28 +74,72 @@ def _earliest(states: list[Checkpoint]) -> Checkpoint:
     return min(states, key=lambda state: state.place)
 
 
+class Summary(NamedTuple):
+    pid: int
+    version: int  # of its routing table; -1 after a restart
+    checkpoints: dict[int, Checkpoint | None]
+    ranks: dict[Seat, tuple[Place, Vitals]]
+    limits: tuple[int, int] | None  # that `raydali scale` has asked for
+
+
 class Coordinator:
     """When Ray restarts it, the driver and the ranks tell it again all that it knew."""
 
     def __init__(self) -> None:
-        self._routing = Routing()
+        self._version = -1
+        self._routing = b""
+        self._feeds: dict[str, bytes] = {}
+        self._status = b""
+        self._limits: tuple[int, int] | None = None
         self._boards: dict[int, Board] = {}
+        self._ranks: dict[Seat, tuple[float, Place, Vitals]] = {}
 
-    def report(self, feed: int, report: Report, known_version: int) -> Routing | None:
-        """Takes a rank's report, and returns the routing table if the rank's is out of date."""
+    # For the ranks.
+
+    def report(
+        self, feed: int, report: Report, vitals: Vitals | None, known_version: int
+    ) -> tuple[int, bytes] | None:
+        """Returns the routing table if the rank's is out of date. One that ends has no vitals."""
         self._boards.setdefault(feed, Board()).post(report)
-        return self._routing if self._routing.version > known_version else None
+        seat = feed, report.world_size, report.rank
+        if vitals:
+            self._ranks[seat] = time.monotonic(), report.state.place, vitals
+        else:
+            self._ranks.pop(seat, None)
+        return (self._version, self._routing) if self._version > known_version else None
 
     def checkpoint(self, feed: int) -> Checkpoint | None:
         return self._boards.get(feed, Board()).checkpoint()
 
-    def summary(self) -> tuple[int, int, dict[int, Checkpoint | None]]:
-        """Its process, the version of its routing table, and the checkpoint of each feed."""
-        checkpoints = {feed: board.checkpoint() for feed, board in self._boards.items()}
-        return os.getpid(), self._routing.version, checkpoints
+    # For the driver.
 
-    def publish(self, routing: Routing, checkpoints: dict[int, Checkpoint | None]) -> None:
-        if self._routing.version < 0:  # this is a fresh start
+    def exchange(self, status: bytes) -> Summary:
+        limits, self._limits, self._status = self._limits, None, status
+        since = time.monotonic() - _SILENT_S
+        self._ranks = {seat: heard for seat, heard in self._ranks.items() if heard[0] > since}
+        ranks = {seat: heard[1:] for seat, heard in self._ranks.items()}
+        checkpoints = {feed: board.checkpoint() for feed, board in self._boards.items()}
+        return Summary(os.getpid(), self._version, checkpoints, ranks, limits)
+
+    def publish(
+        self,
+        version: int,
+        routing: bytes,
+        feeds: dict[str, bytes],
+        checkpoints: dict[int, Checkpoint | None],
+    ) -> None:
+        if self._version < 0:  # this is a fresh start
             for feed, checkpoint in checkpoints.items():
                 self._boards.setdefault(feed, Board()).floor = checkpoint
-        self._routing = routing
+        self._version, self._routing, self._feeds = version, routing, feeds
+
+    # For other jobs.
+
+    def feeds(self) -> dict[str, bytes]:
+        return self._feeds
+
+    def status(self) -> bytes:
+        return self._status
+
+    def limit(self, limits: tuple[int, int]) -> None:
+        self._limits = limits

@@ -3,19 +3,20 @@
 import asyncio
 import collections
 import time
-from typing import Any
 
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from raydali._runtime.requests import Request, Result
 from raydali.actors._link import Link
-from raydali.actors._routing import Route, share
-from raydali.actors._session import Disconnected, Session, unheeded
+from raydali.actors._loader import Failure, queue_of
+from raydali.actors._routing import Route
+from raydali.actors._session import Session, unheeded
 from raydali.actors._waiting import Patience
 from raydali.errors import LoaderUnavailableError
 
 _MOST_DEATHS = 5  # of loaders that one request was with
 _SUSPECT_DEATHS = 2
+_HOME_PATIENCE = 3  # times the usual, since another loader would have to fetch the same blocks
 
 
 class _Died(Exception):
@@ -26,19 +27,14 @@ class _Died(Exception):
 class Dispatcher:
     """Chooses loaders for one rank. It runs on the session's background thread."""
 
-    def __init__(self, session: Session, link: Link, feed: int, rank: int, world_size: int) -> None:
+    def __init__(self, session: Session, link: Link, feed: int) -> None:
         self._session = session
         self._link = link
         self._feed = feed
-        self._rank = rank
-        self._world_size = world_size
         self._busy: collections.Counter[Route] = collections.Counter()
         self._late: set[Route] = set()
         self._patience = Patience(least=1.0, at_first=10.0)
         self._suspects = asyncio.Lock()
-
-    def own_loaders(self) -> list[Route]:
-        return share(self._link.routes, self._rank, self._world_size)
 
     async def fetch(self, request: Request, home: Route | None) -> Result:
         """Retries the faults of the system. An error in the pipeline or the data is raised."""
@@ -63,13 +59,10 @@ class Dispatcher:
             if len(asked) < 2 and (route := self._choose(home, set(asked.values()))):
                 asked[self._start(route, request, retrying)] = route
             if not asked:
-                if self._link.severed:
-                    raise Disconnected
-                await self._link.changed.wait(self._patience.seconds)
+                await self._link.some_loader()
                 continue
-            done, _ = await asyncio.wait(
-                asked, timeout=self._patience.seconds, return_when=asyncio.FIRST_COMPLETED
-            )
+            seconds = self._patience.seconds * (_HOME_PATIENCE if home else 1)
+            done, _ = await asyncio.wait(asked, timeout=seconds, return_when="FIRST_COMPLETED")
             if not done:  # it may be frozen or only slow, so a second loader races it
                 self._late.update(asked.values())
             for attempt in done:
@@ -82,12 +75,17 @@ class Dispatcher:
         return None
 
     def _choose(self, home: Route | None, asked: set[Route]) -> Route | None:
-        own = self.own_loaders()
-        return min(
-            (route for route in self._link.routes if route not in asked),
-            key=lambda r: (r in self._late, r != home, r not in own, self._busy[r]),
-            default=None,
-        )
+        """The home, else the one that would be done first: of the rank's own, else of all."""
+
+        def cost(route: Route) -> tuple[bool, float, bool]:
+            far = route.node != self._session.node
+            return route in self._late, (self._busy[route] + 1) / route.weight, far
+
+        link = self._link
+        for routes in ([home] if home and home in link.homes else [], link.own):
+            if prompt := [r for r in routes if r not in asked and r not in self._late]:
+                return min(prompt, key=cost)
+        return min((route for route in link.routes if route not in asked), key=cost, default=None)
 
     def _start(self, route: Route, request: Request, retrying: bool) -> "asyncio.Future[Result]":
         def finished(_: object) -> None:
@@ -100,18 +98,19 @@ class Dispatcher:
         return attempt
 
     async def _ask(self, route: Route, request: Request, retrying: bool) -> Result:
-        began, at_work = time.monotonic(), False
+        began, at_work, actor = time.monotonic(), False, self._link.actor(route)
         try:
             if retrying:  # loaders often die together, and those deaths say nothing of the request
-                await self._session.call(route.actor.status)
+                await self._session.call(actor.hello)
             at_work = True
-            answer: Any = await self._session.call(route.actor.run, self._feed, request)
+            run = actor.run.options(concurrency_group=queue_of(self._feed, self._link.overlap))
+            answer: Result | Failure = await self._session.call(run, self._feed, request)
         except RayTaskError:
             raise
         except RayError as fault:
             self._link.shun(route, for_good=isinstance(fault, ActorDiedError))
             raise _Died(at_work) from None
-        if not isinstance(answer, Result):
-            raise answer
+        if isinstance(answer, Failure):
+            raise answer.raised()
         self._patience.learn(time.monotonic() - began)
         return answer

@@ -1,15 +1,16 @@
 """The handle that ranks get their batches through."""
 
-import concurrent.futures
 import os
+import socket
 import sys
 from dataclasses import dataclass
 from typing import Any
 
 from raydali._runtime.outline import Outline
 from raydali._runtime.plan import Finish
+from raydali._version import __version__
+from raydali.actors import _directory
 from raydali.actors._client import RemoteExecutor
-from raydali.actors._session import Session
 from raydali.errors import LoaderUnavailableError, PipelineError
 from raydali.shard import Shard
 
@@ -23,6 +24,24 @@ class Feed:
     _outline: Outline
     _finish: Finish
     _timeout: float
+    _version: str
+
+    @staticmethod
+    def attach(
+        name: str, *, address: str | None = None, cluster: str | None = None, timeout: float = 120
+    ) -> "Feed":
+        """The feed that another job serves as `name`, for ranks that `torchrun` has started.
+
+        Args:
+            address: The Ray to join, if this process has not: by default that of `RAY_ADDRESS`,
+                or the one on this machine. The machine must be one of its nodes.
+            cluster: The `status().name` of one, if several serve that name.
+            timeout: Seconds to wait for the feed to be served.
+        """
+        timeout = time_limit(timeout)
+        _directory.connect(address)
+        feed: Feed = _directory.find_feed(name, cluster, timeout)
+        return feed
 
     def shard(self, rank: int | None = None, world_size: int | None = None) -> Shard:
         """The batches of one rank: the very same as `Pipeline.shard` gives.
@@ -30,6 +49,11 @@ class Feed:
         Both arguments default to the Ray Train worker's own, else to `RANK` and `WORLD_SIZE` in the
         environment, else to a single rank.
         """
+        if self._version != __version__:
+            raise LoaderUnavailableError(
+                f"No rank can run on {socket.gethostname()}. It has raydali {__version__}, and the "
+                f"driver has {self._version}.\nInstall one on every node."
+            )
         if rank is None and world_size is None:
             rank, world_size = _own_seat()
         if rank is None or world_size is None:
@@ -45,23 +69,20 @@ class Feed:
         )
         return Shard(outline, schedule, executor)
 
-    def checkpoint(self) -> dict[str, int] | None:
+    def checkpoint(self) -> dict[str, Any] | None:
         """The newest state that every rank has reached, or None until all have reported one.
 
         Ranks report about once a second. To resume training, restore the `state_dict()` that was
         saved with the model instead, since that is where the model stands.
         """
-        session = Session()
-        asking = session.spawn(session.insist(self._coordinator.checkpoint, self._number))
-        try:
-            state = asking.result(self._timeout)
-        except concurrent.futures.TimeoutError:
-            asking.cancel()
-            raise LoaderUnavailableError(
-                f"The coordinator has not answered in {self._timeout:g} seconds.\n"
-                "Use a shard's state_dict(), which needs no cluster."
-            ) from None
+        state = _directory.ask(self._coordinator, "checkpoint", self._number, timeout=self._timeout)
         return state.to_dict() if state else None
+
+
+def time_limit(timeout: Any) -> float:
+    if isinstance(timeout, int | float) and 0 < timeout < 1e9:
+        return timeout
+    raise PipelineError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
 
 
 def _own_seat() -> tuple[int, int]:

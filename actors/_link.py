@@ -1,12 +1,15 @@
 """A rank's link to the coordinator: cursors go up, and the routing table comes down."""
 
+import pickle
 import secrets
+import time
 from dataclasses import replace
 from typing import Any
 
 from raydali._order.checkpoint import Checkpoint
-from raydali.actors._coordinator import Report
-from raydali.actors._routing import Route, Routing
+from raydali.actors._coordinator import Report, Vitals
+from raydali.actors._meter import Meter, Stopwatch
+from raydali.actors._routing import Route, Routing, Seating, share
 from raydali.actors._session import Disconnected, Session
 from raydali.actors._waiting import Signal
 
@@ -16,7 +19,7 @@ _HURRIED_BEAT_S = 0.1  # while there is no loader to ask
 
 
 class Link:
-    """Only `note` and `close` may be called from outside the session's thread."""
+    """Only `note`, `close` and the figures are for use from outside the session's thread."""
 
     def __init__(
         self,
@@ -28,6 +31,12 @@ class Link:
         start: Checkpoint,
     ) -> None:
         self.routes: list[Route] = []  # the loaders that serve the feed, as far as we know
+        self.own: list[Route] = []  # this rank's share of them
+        self.homes: list[Route] = []  # see `Seating.homes`
+        self.home_count = 0  # the loaders that one batch is cut up for
+        self.overlap = Seating.overlap
+        self.samples = 0  # that training has taken
+        self.waited = Stopwatch()
         self.changed = Signal()
         self.severed = False  # the cluster or the shard is closed, so no loader will come
 
@@ -35,7 +44,11 @@ class Link:
         self._coordinator = coordinator
         self._feed = feed
         self._report = Report(rank, world_size, start, start.place, secrets.randbits(64), False)
+        self._version = -1
         self._routing = Routing()
+        self._actors: dict[Route, Any] = {}
+        self._meter = Meter()
+        self._epoch_ended = -_BEAT_S
         self._shunned: set[Route] = set()
         self._hurry = Signal()
         self._urgent = False
@@ -46,8 +59,25 @@ class Link:
             {"origin": state.place, "ticket": secrets.randbits(64)} if jumped else {}
         )
         self._report = replace(self._report, state=state, moved=True, **origin)
-        if jumped or state.cursor == 0:  # a job may end with its epoch, before the next beat
+        # A job may end with its epoch, before the next beat. Tiny epochs are not all reported.
+        ended = state.cursor == 0 and time.monotonic() - self._epoch_ended > _BEAT_S
+        if state.cursor == 0:
+            self._epoch_ended = time.monotonic()
+        if jumped or ended:
             self._session.loop.call_soon_threadsafe(self._beat_now)
+
+    def actor(self, route: Route) -> Any:
+        if route not in self._actors:
+            self._session.check()
+            self._actors[route] = pickle.loads(route.handle)
+        return self._actors[route]
+
+    async def some_loader(self) -> None:
+        """Returns once there is one to ask."""
+        while not self.routes:
+            if self.severed:
+                raise Disconnected
+            await self.changed.wait(_BEAT_S)
 
     def shun(self, route: Route, for_good: bool) -> None:
         """Stops using a loader at once: for good, or for a while if it may only be out of reach."""
@@ -65,7 +95,7 @@ class Link:
     def close(self) -> None:
         self.severed = True
         self._beating.cancel()
-        self._session.spawn(self._send())
+        self._session.spawn(self._send(None))
 
     def _beat_now(self) -> None:
         self._urgent = True  # in case a beat is under way, with an older report
@@ -75,8 +105,9 @@ class Link:
         try:
             while True:
                 self._urgent = False
-                if routing := await self._send():  # while the coordinator restarts, this waits
-                    self._routing = routing
+                # While the coordinator restarts, this waits.
+                if news := await self._send(self._vitals()):
+                    self._version, self._routing = news[0], Routing.unpack(news[1])
                     self._update()
                 if not self._urgent:
                     await self._hurry.wait(_BEAT_S if self.routes else _HURRIED_BEAT_S)
@@ -84,15 +115,27 @@ class Link:
             self.severed = True
             self.changed.send()
 
-    async def _send(self) -> Routing | None:
-        report, version = self._report, self._routing.version
-        routing: Routing | None = await self._session.insist(
-            self._coordinator.report, self._feed, report, version
-        )
-        return routing
+    def _vitals(self) -> Vitals:
+        rate, waiting = self._meter.rates(self.samples, self.waited.seconds)
+        loaders = tuple(sorted({route.number for route in self.homes or self.own}))
+        return Vitals(self._session.node, loaders, rate, min(waiting, 1))
+
+    async def _send(self, vitals: Vitals | None) -> Any:
+        news = self._feed, self._report, vitals, self._version
+        return await self._session.insist(self._coordinator.report, *news)
 
     def _update(self) -> None:
-        serving = self._routing.serving(self._feed)
+        known, seating = self._routing.routes, self._routing.seatings.get(self._feed, Seating())
+        serving = [known[number] for number in seating.seats]
         self._shunned.intersection_update(serving)
-        self.routes = [route for route in serving if route not in self._shunned]
+        self._actors = {route: self._actors[route] for route in serving if route in self._actors}
+        self.routes = routes = [route for route in serving if route not in self._shunned]
+        self.overlap = seating.overlap
+        self.own = share(routes, self._report.rank, self._report.world_size)
+        # Until the table has caught up with a lost home, all ranks choose the same stand-in.
+        self.homes = [
+            routes[lane % len(routes)] if known[number] in self._shunned else known[number]
+            for lane, number in enumerate(seating.homes if routes else ())
+        ]
+        self.home_count = len(set(self.homes))
         self.changed.send()

@@ -1,226 +1,275 @@
-"""The driver's supervision: it keeps the wanted number of loaders alive, and publishes them.
+"""The driver's loaders: it keeps the wanted number alive, on nodes that are fit for them.
 
 Everything here runs on the session's background thread.
 """
 
 import asyncio
 import collections
-import contextlib
 import itertools
-import logging
+import math
 import time
-from collections.abc import Awaitable, Coroutine
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import ray
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.exceptions import RayError, RayTaskError
 
-from raydali._order.checkpoint import Checkpoint
-from raydali._runtime.executor import OVERLAP
-from raydali._runtime.plan import Plan
-from raydali.actors._coordinator import Coordinator
-from raydali.actors._loader import Loader, LoaderStatus
-from raydali.actors._routing import Route, Routing
-from raydali.actors._session import Disconnected, Session
-from raydali.actors._waiting import Patience, Signal
+from raydali._runtime.requests import Replacement
+from raydali._version import __version__
+from raydali.actors._loader import MOST_REPLACED, LoaderActor, Pulse
+from raydali.actors._meter import Meter
+from raydali.actors._placement import Needs, leave_room
+from raydali.actors._routing import Route, Work
+from raydali.actors._session import Session, pickled
+from raydali.actors._status import LoaderStatus
+from raydali.actors._waiting import TICK_S, Frozen, Patience, Signal, Tasks, answer, logger
+from raydali.errors import LoaderUnavailableError, PipelineError, RayDaliError
 
-logger = logging.getLogger("raydali")
-
-TICK_S = 0.25
-_FROZEN_S = 5.0  # the least silence for which an actor is killed
+FROZEN_S = 5.0  # the least silence for which an actor is killed
+SLOW_START_S = 300.0
 _RETIRE_S = 3.0  # for the ranks to hear that a loader is leaving, and to get their last batches
-_RATE_TICKS = 12
+_BARRED_S = 60.0  # a node may only be slow to mount its dataset
+_PULSE_S = 0.5
+_MOST_PULSES = 100  # a second, in all
 
-_LoaderActor = ray.remote(concurrency_groups={"control": 1})(Loader)  # type: ignore[call-overload]
-_CoordinatorActor = ray.remote(Coordinator)
+
+@dataclass(eq=False)
+class Served:
+    """A feed, as the driver knows it."""
+
+    plan: Any  # in the object store; None if it was refused
+    name: str
+    lanes: int
+    overlap: int
+    cached: bool
+    handed_out: bool = False
+    refusal: RayDaliError | None = None
 
 
-class Frozen(Exception):
-    """An actor is alive, but does not answer."""
+@dataclass(eq=False)
+class Member:
+    """One loader, from the moment that Ray is asked for it."""
+
+    number: int
+    avoids: set[str]  # nodes
+    status: LoaderStatus | None = None  # once Ray has found room
+    route: Route | None = None  # once it is ready
+    feeds: int = 0  # it has the plans of those numbered below this
+    work: Work = Work()  # noqa: RUF009
+    deadline: float | None = None  # when its node goes, if that is draining
+
+    @property
+    def node(self) -> str | None:
+        return self.status.node if self.status else None
 
 
 class Pool:
-    def __init__(
-        self, session: Session, threads: int, resources: dict[str, float], timeout: float
-    ) -> None:
-        self.statuses: dict[int, LoaderStatus] = {}
+    def __init__(self, session: Session, needs: Needs, timeout: float) -> None:
+        self.members: dict[int, Member] = {}
+        self.feeds: list[Served] = []
+        self.wanted = 0
+        self.version = 0  # of the routes and their feeds
+        self.changed = Signal()
         self.failed_starts = 0  # in a row
         self.last_failure = ""
-        self.coordinator_pid = 0
-        self.changed = Signal()
+        self.refusal: RayDaliError | None = None  # of a node, since the last resize
+        self.replaced: dict[tuple[str, int], Replacement] = {}
+        self.replacements = 0
 
         self._session = session
-        self._threads = threads
-        self._resources = resources
+        self._needs = needs
         self._timeout = timeout
-        self._plans: list[Any] = []  # in the object store, by feed
         self._numbers = itertools.count()
-        self._slots: list[asyncio.Task[None]] = []  # each keeps one loader alive
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._routes: dict[asyncio.Task[Any] | None, Route] = {}  # by slot
-        self._version = 0
-        self._published = -1
-        self._checkpoints: dict[int, Checkpoint | None] = {}  # for a restarted coordinator
-        # On the driver's node, which the job cannot outlive anyway.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-        self.coordinator: Any = _CoordinatorActor.options(
-            num_cpus=0, max_restarts=-1, scheduling_strategy=here
-        ).remote()
-        session.loop.call_soon_threadsafe(self._start, self._keep_coordinator())
+        self._tasks = Tasks()
+        self._lives: dict[Member, asyncio.Task[None]] = {}
+        self._new_feed = Signal()
+        self._draining: Mapping[str, float] = {}
+        self._quotas: Mapping[str, float] = {}
+        self._barred: dict[str, float] = {}  # until when
+        self._probing: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+        self._here = session.node  # it has listed the datasets, so it can see them
+        self._probed: set[tuple[str, int]] = set()  # node and feed
 
     @property
-    def wanted(self) -> int:
-        return len(self._slots)
+    def ready(self) -> list[Member]:
+        return [member for member in self.members.copy().values() if member.route]
 
     @property
-    def settled(self) -> bool:
-        """Whether all the wanted loaders are ready, and the ranks can find them."""
-        return len(self._routes) == self.wanted and self.informed
+    def staying(self) -> int:
+        """How many are ready, and not about to hand over."""
+        return sum(member.deadline is None for member in self.ready)
 
-    @property
-    def informed(self) -> bool:
-        """Whether the loaders that are ready have every plan, and the ranks can know it."""
-        loaded = all(route.feeds == len(self._plans) for route in self._routes.values())
-        return loaded and self._published == self._version
+    def resize(self, wanted: int) -> None:
+        self.wanted, self.failed_starts, self.refusal = wanted, 0, None
+        self._reconcile()
 
-    async def resize(self, wanted: int) -> None:
-        self.failed_starts = 0
-        while len(self._slots) < wanted:
-            self._slots.append(self._start(self._keep_loader()))
-        self._slots.sort(key=lambda slot: slot not in self._routes)  # pending ones go first
-        while len(self._slots) > wanted:
-            slot = self._slots.pop()
-            self._session.loop.call_later(_RETIRE_S if slot in self._routes else 0, slot.cancel)
-            self._route(slot, None)
-
-    async def add(self, plan: Plan) -> int:
+    def add(self, feed: Served) -> int:
         """Has the loaders take up a plan, and returns its feed's number."""
-        self._session.check()
-        self._plans.append(ray.put(plan))
+        self.feeds.append(feed)
+        self._new_feed.send()
+        self.touch()
+        return len(self.feeds) - 1
+
+    def survey(self) -> None:
+        """Looks for nodes that are draining, or that trainers are waiting for."""
+        self._draining = self._session.draining_nodes()
+        self._quotas = leave_room(self._needs.resources, self._crowds())
+        self._barred = {node: end for node, end in self._barred.items() if end > time.monotonic()}
+        self._reconcile()
+
+    def touch(self) -> None:
+        self.version += 1
         self.changed.send()
-        return len(self._plans) - 1
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._kill(self.coordinator)
-        self._slots.clear()
-        self._plans.clear()
+        self.wanted = 0
+        self.members.clear()
+        await self._tasks.end()
+        self.feeds.clear()
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        def finished(task: "asyncio.Task[None]") -> None:
-            self._tasks.discard(task)
-            if not task.cancelled() and not isinstance(error := task.exception(), Disconnected):
-                logger.error("The cluster's supervision has failed.", exc_info=error)
+    def _crowds(self) -> collections.Counter[str]:
+        return collections.Counter(m.node for m in self.members.values() if m.node)
 
-        task = self._session.loop.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(finished)
-        return task
+    def _reconcile(self) -> None:
+        """Starts and retires loaders until the wanted number are running, or asked for."""
+        crowds = self._crowds()
+        for member in reversed(list(self.members.values())):
+            if node := member.node:
+                member.deadline = self._draining.get(node)
+                # The last one stays, since trainers with no loader would gain nothing.
+                if crowds[node] > self._quotas.get(node, math.inf) and crowds.total() > 1:
+                    crowds[node] -= 1
+                    self._retire(member)
+        avoid = {node for node, most in self._quotas.items() if crowds[node] >= most}
+        avoid.update(self._barred)
+        for member in list(self.members.values()):
+            handed_over = member.deadline is not None and (
+                len(self.ready) > self.wanted or member.deadline < time.time() + 2 * _RETIRE_S
+            )
+            if handed_over or (not member.node and member.avoids - avoid):
+                self._retire(member)
+        counted = [member for member in self.members.values() if member.deadline is None]
+        for member in sorted(counted, key=lambda m: not m.route)[self.wanted :]:
+            self._retire(member)
+        for _ in range(self.wanted - len(counted)):
+            member = Member(next(self._numbers), avoid)
+            self.members[member.number] = member
+            self._lives[member] = self._tasks.start(self._live(member))
 
-    async def _keep_loader(self) -> None:
-        slot = asyncio.current_task()
+    def _retire(self, member: Member) -> None:
+        del self.members[member.number]
+        self._session.loop.call_later(
+            _RETIRE_S if member.route else 0, self._lives.pop(member).cancel
+        )
+        self.touch()
+
+    async def _live(self, member: Member) -> None:
+        await asyncio.sleep(min(self.failed_starts * TICK_S, FROZEN_S))
+        self._session.check()
+        actor = LoaderActor.options(**self._needs.options(member.avoids)).remote()
+        try:
+            await self._tend(member, actor)
+        except (RayError, Frozen) as fault:
+            self.failed_starts += not member.route
+            self.last_failure = str(fault)
+            logger.warning("A loader is lost, and will be replaced: %.300s", _gist(fault))
+        except _Unfit as unfit:
+            self.failed_starts += 1
+            self.refusal = unfit.error
+            self._barred[unfit.node] = time.monotonic() + _BARRED_S
+            if self.ready:  # or else it is about to be raised
+                logger.warning("%s\nLoaders stay off that node for now.", unfit.error)
+        finally:
+            self._session.kill(actor)
+        if member.number in self.members:
+            self._retire(member)
+            self._reconcile()
+
+    async def _tend(self, member: Member, actor: Any) -> None:
+        """Sets a loader up, gives it its plans and takes its pulse, until it fails."""
+        call, needs = self._session.call, self._needs
+        version, node, host, pid, gpus = await call(actor.hello)  # once Ray has found room
+        member.status = status = LoaderStatus(member.number, pid, node, host, gpus)
+        if version != __version__:
+            problem = f"It has raydali {version}, and the driver has {__version__}.\n"
+            raise _Unfit(status, LoaderUnavailableError(problem + "Install one on every node."))
+        equipping = call(actor.equip, needs.threads, needs.resources["GPU"] > 0, needs.cache_bytes)
+        device = await answer(equipping, Patience(0, SLOW_START_S))
+        if isinstance(device, RayDaliError):
+            raise _Unfit(status, device)
+        member.status = status = replace(status, device=device)
+
+        meter, patience = Meter(), Patience(FROZEN_S, FROZEN_S)
         while True:
-            self._session.check()
-            # Ray's own restart would hold up the callers, who can do better elsewhere.
-            actor = _LoaderActor.options(
-                num_cpus=self._resources["CPU"],
-                num_gpus=self._resources["GPU"],
-                max_concurrency=OVERLAP,
-                max_restarts=0,
-                scheduling_strategy="SPREAD",
-            ).remote(self._threads)
+            while member.feeds < len(self.feeds):
+                await self._load(actor, status, member.feeds)
+                member.feeds += 1
+                self.touch()
+            if not member.route:
+                member.route = Route(member.number, node, pickled(actor))
+                self.failed_starts = 0
+                self.touch()
+            pulse: Pulse = await answer(call(actor.pulse), patience)
+            if pulse.stuck_s > max(self._timeout, FROZEN_S):  # as on a read from a hung filesystem
+                raise Frozen(f"it has been stuck on one batch for {pulse.stuck_s:.0f} seconds")
+            member.work = work = pulse.work
+            rate, busy = meter.rates(work.samples, work.busy_s)
+            member.status = replace(
+                status, samples=int(work.samples), rate=rate, busy=min(busy, 1), cache=pulse.cache
+            )
+            self._collect(pulse)
+            if member.feeds == len(self.feeds):
+                await self._new_feed.wait(max(_PULSE_S, len(self.members) / _MOST_PULSES))
+
+    async def _load(self, actor: Any, status: LoaderStatus, number: int) -> None:
+        feed, probed = self.feeds[number], (status.node, number)
+
+        async def load(probe: bool) -> None:
+            loading = self._session.call(actor.load, number, feed.plan, probe)
             try:
-                await self._tend(slot, Route(next(self._numbers), actor, feeds=0))
-            except (RayError, Frozen) as fault:
-                self.failed_starts += slot not in self._routes
-                self.last_failure = str(fault)
-                logger.warning("A loader is lost, and will be replaced: %.300s", _gist(fault))
-            finally:
-                self._route(slot, None)
-                self._kill(actor)
-            if slot not in self._slots:  # it was retiring
-                await asyncio.Future()
-            await asyncio.sleep(min(self.failed_starts * TICK_S, _FROZEN_S))
-
-    async def _tend(self, slot: "asyncio.Task[Any] | None", route: Route) -> None:
-        """Gives a loader its plans and takes its pulse, until it fails."""
-        status, _ = await self._session.call(route.actor.status)  # Ray may need to find room first
-        history: collections.deque[tuple[float, int]] = collections.deque(maxlen=_RATE_TICKS)
-        patience = Patience(_FROZEN_S, _FROZEN_S)
-        while True:
-            while route.feeds < len(self._plans):
-                loading = self._session.call(
-                    route.actor.load, route.feeds, self._plans[route.feeds]
+                error = await answer(loading, Patience(0, SLOW_START_S))
+            except RayTaskError as fault:
+                error = PipelineError(
+                    f"It cannot unpickle the pipeline: {_last_line(fault)}\nInstall what that "
+                    "needs on every node, or send your own modules along with --working-dir."
                 )
-                await _answer(loading, Patience(0, at_first=60 * _FROZEN_S))
-                route = replace(route, feeds=route.feeds + 1)
-            if slot in self._slots:
-                history.append((time.monotonic(), status.samples))
-                (then, before), (now, _) = history[0], history[-1]
-                self._route(slot, route)
-                rate = (status.samples - before) / (now - then) if now > then else 0.0
-                self.statuses[route.number] = replace(status, rate=rate)
-            await asyncio.sleep(TICK_S)
-            status, busy = await _answer(self._session.call(route.actor.status), patience)
-            if busy > max(self._timeout, _FROZEN_S):  # as on a read from a hung filesystem
-                raise Frozen(f"it has been stuck on one batch for {busy:.0f} seconds")
+            if error:
+                raise _Unfit(status, error)
 
-    def _route(self, slot: "asyncio.Task[Any] | None", route: Route | None) -> None:
-        if self._routes.get(slot) is route:
-            return
-        if route:
-            self._routes[slot] = route
-            self.failed_starts = 0
-        else:
-            self.statuses.pop(self._routes.pop(slot).number)
-        self._version += 1
-        self.changed.send()
+        try:
+            async with self._probing[status.node]:  # one loader looks, for its whole node
+                if feed.plan and status.node != self._here and probed not in self._probed:
+                    await load(probe=True)
+                    self._probed.add(probed)
+                    return
+            if feed.plan:
+                await load(probe=False)
+        except _Unfit as unfit:
+            if feed.handed_out:
+                raise
+            feed.plan, feed.refusal = None, unfit.error  # for `serve` to raise
 
-    async def _keep_coordinator(self) -> None:
-        call = self._session.insist
-        patience = Patience(_FROZEN_S, at_first=60 * _FROZEN_S)
-        while True:
-            try:
-                pid, version, latest = await _answer(call(self.coordinator.summary), patience)
-                if version >= 0:  # or else it is new, and is to be told what the last one knew
-                    self._checkpoints = latest
-                if version != self._version:
-                    routes = sorted(self._routes.values(), key=lambda route: route.number)
-                    routing = Routing(version := self._version, tuple(routes))
-                    await _answer(
-                        call(self.coordinator.publish, routing, self._checkpoints), patience
-                    )
-                self.coordinator_pid, self._published = pid, version
-                self.changed.send()
-            except Frozen:
-                self._kill(self.coordinator, restart=True)
-                patience = Patience(_FROZEN_S, at_first=60 * _FROZEN_S)
-            if self._published == self._version:
-                await self.changed.wait(2 * TICK_S)
-
-    def _kill(self, actor: Any, restart: bool = False) -> None:
-        with contextlib.suppress(Disconnected):
-            self._session.check()
-            ray.kill(actor, no_restart=not restart)
+    def _collect(self, pulse: Pulse) -> None:
+        self.replacements += pulse.replacements
+        for replacement in pulse.replaced:
+            sample = replacement.path, replacement.index
+            self.replaced.pop(sample, None)
+            self.replaced[sample] = replacement
+            if len(self.replaced) > MOST_REPLACED:
+                del self.replaced[next(iter(self.replaced))]
 
 
-async def _answer(asking: Awaitable[Any], patience: Patience) -> Any:
-    call, began = asyncio.ensure_future(asking), time.monotonic()
-    try:
-        # Counted in ticks, so that a pause of this process is not taken for one of the actor's.
-        for _ in range(round(patience.seconds / TICK_S)):
-            await asyncio.wait([call], timeout=TICK_S)
-            if call.done():
-                patience.learn(time.monotonic() - began)
-                return call.result()
-    finally:
-        call.cancel()
-    raise Frozen(f"it has not answered for {patience.seconds:.0f} seconds")
+class _Unfit(Exception):
+    """A node lacks something that loaders need."""
+
+    def __init__(self, loader: LoaderStatus, error: RayDaliError) -> None:
+        self.node = loader.node
+        self.error = type(error)(f"No loader can run on {loader.host} (node {self.node}). {error}")
 
 
 def _gist(fault: Exception) -> str:
     return str(fault).strip().partition("\n")[0]
+
+
+def _last_line(fault: Exception) -> str:
+    return str(fault).strip().rpartition("\n")[2]

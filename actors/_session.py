@@ -1,14 +1,18 @@
 """Calling Ray from the one background thread that all clusters and shards of a process share."""
 
 import asyncio
+import contextlib
 import functools
+import math
 import selectors
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import ray
+from ray import cloudpickle
+from ray._private.state import state
 from ray._private.worker import _connect_or_shutdown_lock
 from ray.exceptions import ActorDiedError, RayActorError
 
@@ -37,6 +41,7 @@ class Session:
         if not ray.is_initialized():
             raise Disconnected
         self._identity = _identity()
+        self.node = self._identity[0]
         self.loop = _loop()
 
     def check(self) -> None:
@@ -66,9 +71,32 @@ class Session:
                 died = False
             await asyncio.sleep(_RETRY_S)
 
+    def kill(self, actor: Any, restart: bool = False) -> None:
+        with contextlib.suppress(Disconnected):
+            self.check()
+            ray.kill(actor, no_restart=not restart)
+
+    def draining_nodes(self) -> dict[str, float]:
+        """The nodes that are about to go, each with the `time.time()` at which it will."""
+        self.check()
+        return {node: ms / 1000 or math.inf for node, ms in state.get_draining_nodes().items()}
+
+    def do(self, function: Callable[..., T], *args: Any) -> T:
+        """Calls `function` on the background thread."""
+
+        async def work() -> T:
+            return function(*args)
+
+        return self.spawn(work()).result()
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Runs `work` on the background thread."""
         return asyncio.run_coroutine_threadsafe(work, self.loop)
+
+
+def pickled(value: object) -> bytes:
+    """As Ray would, with closures and actors. An actor in it lives until it is killed."""
+    return bytes(cloudpickle.dumps(value))  # type: ignore[no-untyped-call]
 
 
 def unheeded(future: "asyncio.Future[T]") -> "asyncio.Future[T]":

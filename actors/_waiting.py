@@ -1,6 +1,44 @@
-"""Two ways to wait, for the coroutines that talk to actors."""
+"""Ways to start and to wait, for the coroutines that talk to actors."""
 
 import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Coroutine
+from typing import Any
+
+from raydali.actors._session import Disconnected
+
+TICK_S = 0.25
+
+logger = logging.getLogger("raydali")
+
+
+class Frozen(Exception):
+    """An actor is alive, but does not answer."""
+
+
+class Tasks:
+    """Coroutines that nobody awaits, and that end together."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def end(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _finished(self, task: "asyncio.Task[None]") -> None:
+        self._running.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, Disconnected):
+            logger.error("The cluster's supervision has failed.", exc_info=error)
 
 
 class Signal:
@@ -37,3 +75,18 @@ class Patience:
 
     def learn(self, latency: float) -> None:
         self._usual = max(latency, 0.9 * (self._usual or 0) + 0.1 * latency)
+
+
+async def answer(asking: Awaitable[Any], patience: Patience) -> Any:
+    """An actor's answer, or `Frozen`."""
+    call, began = asyncio.ensure_future(asking), time.monotonic()
+    try:
+        # Counted in ticks, so that a pause of this process is not taken for one of the actor's.
+        for _ in range(round(patience.seconds / TICK_S)):
+            await asyncio.wait([call], timeout=TICK_S)
+            if call.done():
+                patience.learn(time.monotonic() - began)
+                return call.result()
+    finally:
+        call.cancel()
+    raise Frozen(f"it has not answered for {patience.seconds:.0f} seconds")

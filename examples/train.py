@@ -1,6 +1,7 @@
 """Trains a small network with Ray Train, on two workers that two loaders feed.
 
 python examples/train.py [FOLDER]
+ray job submit --working-dir examples -- python train.py --roles [FOLDER]
 """
 
 import argparse
@@ -23,12 +24,12 @@ def loop(config: dict[str, Any]) -> None:
     model = ray.train.torch.prepare_model(network(config["classes"]))
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)
     batches = DALIGenericIterator(config["feed"].shard(), ["image", "label"])
-    losses = []
+    device, losses = ray.train.torch.get_device(), []
     for epoch in range(config["epochs"]):
         total = 0.0
         for (batch,) in batches:
-            labels = batch["label"].squeeze(1).long()
-            loss = torch.nn.functional.cross_entropy(model(batch["image"]), labels)
+            images, labels = batch["image"].to(device), batch["label"].to(device)
+            loss = torch.nn.functional.cross_entropy(model(images), labels.squeeze(1).long())
             optimizer.zero_grad()
             torch.autograd.backward(loss)
             optimizer.step()
@@ -43,23 +44,27 @@ def loop(config: dict[str, Any]) -> None:
         ray.train.report({"losses": losses}, ray.train.Checkpoint.from_directory(folder))
 
 
-def main(data: Path | None, epochs: int, scratch: Path) -> int:
-    root = data or draw_images(scratch / "images")
+def main(options: argparse.Namespace, scratch: Path) -> int:
+    def on(role: str) -> dict[str, str] | None:
+        return {"role": role} if options.roles else None
+
+    root = options.data or draw_images(scratch / "images")
     pipe = recipe(root)
     pipe.build()  # a mistake in the path shows before Ray starts
     classes = max(sum(path.is_dir() for path in root.iterdir()), 2)
-    with raydali.Cluster(num_loaders=2) as cluster:
-        feed = cluster.serve(pipe, global_batch_size=32)
+    workers: dict[str, Any] = {"use_gpu": options.gpu, "label_selector": on("trainer")}
+    with raydali.Cluster((2, max(options.most_loaders, 2)), label_selector=on("loader")) as cluster:
+        feed = cluster.serve(pipe, global_batch_size=32, name="train")
         result = ray.train.torch.TorchTrainer(
             loop,
-            train_loop_config={"feed": feed, "classes": classes, "epochs": epochs},
-            scaling_config=ScalingConfig(num_workers=2),
-            run_config=RunConfig(storage_path=str(scratch / "runs")),
+            train_loop_config={"feed": feed, "classes": classes, "epochs": options.epochs},
+            scaling_config=ScalingConfig(num_workers=2, **workers),
+            run_config=RunConfig(storage_path=options.storage or str(scratch / "runs")),
         ).fit()
-        made = [loader.samples for loader in cluster.status().loaders]
+        made = [f"{loader.samples:,}" for loader in cluster.status().loaders]
     assert result.metrics
     first, last = result.metrics["losses"][0], result.metrics["losses"][-1]
-    print(f"\nThe two loaders made {made[0]:,} and {made[1]:,} samples.")
+    print(f"\nThe loaders made {' + '.join(made)} samples.")
     print(f"The loss {'fell' if last < first else 'did not fall'}: {first:.3f} -> {last:.3f}.")
     return 0 if last < first else 1
 
@@ -68,9 +73,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Train a small network through a loader cluster.")
     parser.add_argument("data", nargs="?", type=Path, help="class folders (default: drawn images)")
     parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--most-loaders", type=int, default=2, help="let the pool grow to this")
+    parser.add_argument("--roles", action="store_true", help="use nodes by their label 'role'")
+    parser.add_argument("--gpu", action="store_true", help="give each worker a GPU")
+    parser.add_argument("--storage", help="for checkpoints: a folder or URL that all nodes share")
     options = parser.parse_args()
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            sys.exit(main(options.data, options.epochs, Path(scratch)))
+            sys.exit(main(options, Path(scratch)))
     except raydali.errors.RayDaliError as error:
         sys.exit(f"{type(error).__name__}: {error}")

@@ -1,10 +1,15 @@
+"""The examples. `train.py` is run as a submitted job, in actors/test_nodes.py."""
+
+import pytest
 from support import REPOSITORY, python
-
-
-def test_training_through_the_cluster_lowers_the_loss():
-    assert "The loss fell: " in python(REPOSITORY / "examples/train.py", "--epochs", "3")
 
 
 def test_a_killed_worker_ends_with_the_weights_of_the_unbroken_run():
     output = python(REPOSITORY / "examples/resume.py")
     assert "A worker was killed: True. The weights equal the unbroken run's: True." in output
+
+
+def test_lightning_resumes_in_mid_epoch_with_the_weights_of_the_unbroken_run():
+    pytest.importorskip("lightning")
+    output = python(REPOSITORY / "examples/resume_lightning.py", "--workers=1")
+    assert "Resumed after step 11 of 24. The weights equal the unbroken run's: True." in output

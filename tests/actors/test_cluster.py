@@ -1,16 +1,21 @@
+import contextlib
 import json
 import os
 import shutil
-from dataclasses import replace
+import signal
+import threading
+import traceback
 
 import numpy as np
 import pytest
 import ray
 from ray import cloudpickle
-from support import eventually, has_ended, make_dataset, pids, take, take_global, training
+from support import eventually, has_ended, make_dataset, pids, samples, take, take_global, training
 
 from raydali import Cluster, LastBatchPolicy, fn, pipeline_def, types
+from raydali._kernels.gpu import GpuUnavailable, open_gpu
 from raydali._runtime.equipment import Equipment
+from raydali._runtime.outline import Outline
 from raydali._runtime.requests import Request
 from raydali.errors import CorruptSampleError, DatasetError, LoaderUnavailableError, PipelineError
 
@@ -50,14 +55,55 @@ def test_each_rank_gets_what_it_would_in_process(cluster, dataset, policy):
         assert take(feed.shard(rank, 3), 5) == take(training(dataset).shard(rank, 3, **how), 5)
 
 
-def test_a_batch_can_come_from_several_loaders(nodes, dataset):
-    with Cluster(3) as cluster:
-        feed = cluster.serve(assorted(dataset, batch_size=23))
-        outline = replace(feed._outline, order=replace(feed._outline.order, lanes=16))
-        shard = replace(feed, _outline=outline).shard()
-        assert take(shard, 12) == take(assorted(dataset, batch_size=23).shard(), 12)
-        parts = shard._executor._split(Request(0, 0, np.arange(23)))
-        assert len(parts) == 3
+def test_a_batch_can_come_from_several_loaders(cluster, dataset, monkeypatch):
+    monkeypatch.setattr(Outline, "lane_count", 6)
+    monkeypatch.setattr(Outline, "lanes", lambda _, request: request.positions % 6)
+    feed = cluster.serve(assorted(dataset, batch_size=23))
+    shards = [feed.shard(rank, 2) for rank in range(2)]
+    for rank, shard in enumerate(shards):
+        assert take(shard, 6) == take(assorted(dataset, batch_size=23).shard(rank, 2), 6)
+    first, second = (each._executor._split(Request(0, 0, np.arange(12))) for each in shards)
+    assert first == second
+    assert [len(places) for places in first.values()] == [6, 6]
+
+
+def test_steps_that_travel_together_raise_and_replace_at_their_own_step(
+    cluster, dataset, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Outline, "lane_count", 2)
+    monkeypatch.setattr(Outline, "lanes", lambda _, request: request.positions % 2)
+    root = shutil.copytree(dataset, tmp_path / "copy")
+    (root / "class2/0019.jpg").write_bytes(b"no JPEG")
+    how = {"random_shuffle": False, "batch_size": 2}
+
+    pipe = training(root, on_error="replace", max_error_rate=1, **how)
+    shard, sizes = cluster.serve(pipe).shard(), set()
+    fetch = shard._executor._dispatcher.fetch
+    shard._executor._dispatcher.fetch = lambda r, at: sizes.add(len(r.positions)) or fetch(r, at)
+    for _ in range(2):
+        assert [len(batch.info.replaced) for batch in shard] == [0] * 9 + [1, 0, 0]
+    assert max(sizes) == 2  # a loader's half of two steps
+
+    shard = cluster.serve(training(root, **how)).shard()
+    assert take(shard, 9) == take(training(root, **how).shard(), 9)
+    with pytest.raises(CorruptSampleError, match=r"0019\.jpg"):
+        next(shard)
+
+
+def test_each_sample_is_cached_once_and_a_lost_loader_costs_only_its_share(nodes, dataset):
+    here = training(dataset, cache="1GB").shard()
+    expected = take(here, 24)
+    whole = here._executor._equipment.cache.stats().bytes
+    with Cluster(2, cache="1GB") as cluster:
+        shard = cluster.serve(training(dataset)).shard()
+        seen = take(shard, 18)
+        eventually(lambda: (now := cluster.status().cache).bytes == whole and now.hits > 23)
+        lost, kept = cluster.status().loaders
+        assert 0 < kept.cache.bytes < whole
+        os.kill(lost.pid, signal.SIGKILL)
+        eventually(lambda: lost.pid not in pids(cluster))
+        assert cluster.status().cache.bytes >= kept.cache.bytes
+        assert seen + take(shard, 6) == expected
 
 
 def test_only_8_bit_pixels_cross_the_network(dataset):
@@ -144,11 +190,62 @@ def test_bad_data_raises_as_it_does_in_process_and_costs_no_loader(cluster, data
     assert pids(cluster) == before
 
 
-def test_each_loader_is_pinned_to_its_own_gpu(nodes):
-    with Cluster(2, gpus_per_loader=1) as cluster:
-        loaders = cluster.status().loaders
-    assert sorted(loader.gpus for loader in loaders) == [("0",), ("1",)]
-    assert {loader.node for loader in loaders} == {nodes.head_node.node_id}
+@pytest.mark.parametrize("kind", ["dataset", "function", "generator"])
+def test_external_sources_give_what_they_do_in_process_up_to_their_end(cluster, kind):
+    def sample(info):
+        if info.idx_in_epoch >= 12:
+            raise StopIteration
+        return np.array([info.idx_in_epoch, info.epoch_idx])
+
+    def batches():
+        yield from np.arange(24).reshape(3, 4, 2)
+
+    how = {
+        "dataset": {"source": sample, "length": 12, "random_shuffle": True},
+        "function": {"source": sample, "batch": False},
+        "generator": {"source": batches, "cycle": "raise"},
+    }
+
+    @pipeline_def(batch_size=4, seed=1)
+    def recipe():
+        return fn.external_source(**how[kind]) + fn.random.uniform()
+
+    here, there = recipe().shard(), cluster.serve(recipe()).shard()
+    for _ in range(2):
+        epoch = [*map(samples, there)]
+        assert (len(epoch), epoch) == (3, [*map(samples, here)])
+
+
+def test_a_users_function_that_raises_shows_its_traceback(cluster):
+    def users_function(number):
+        raise KeyError("no such class")
+
+    @pipeline_def(batch_size=1, seed=1)
+    def recipe():
+        return fn.python_function(fn.random.uniform(), function=users_function)
+
+    with pytest.raises(Exception, match="no such class") as caught:
+        next(cluster.serve(recipe()).shard())
+    assert "in users_function" in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_pipeline_that_cannot_be_pickled_says_so(cluster):
+    lock = threading.Lock()
+
+    @pipeline_def(batch_size=1, seed=1)
+    def recipe():
+        return fn.external_source(lambda info: lock.locked(), length=1)
+
+    with pytest.raises(PipelineError, match=r"cannot be pickled.*lock"):
+        cluster.serve(recipe())
+
+
+def test_a_gpu_that_does_not_work_is_an_error_at_the_start(nodes):
+    with contextlib.suppress(GpuUnavailable):
+        open_gpu(1, None, decodes=True)
+        pytest.skip("this machine has a GPU that works")
+    with pytest.raises(GpuUnavailable, match=f"No loader can run on .*{nodes.head_node.node_id}"):
+        Cluster(1, gpus_per_loader=0.5)
 
 
 def test_a_cluster_that_cannot_be_scheduled_says_what_it_wanted_and_what_exists(nodes):
@@ -171,6 +268,11 @@ def test_mistakes_name_their_remedy(cluster, dataset):
         "Did you mean 'gpus_per_loader'": lambda: Cluster(1, gpu_per_loader=1),
         "num_loaders must be a whole number of 1 or more": lambda: Cluster(0),
         "cpus_per_loader must be 0 to 1, or a whole": lambda: Cluster(1, cpus_per_loader=1.5),
+        "The most of num_loaders must be a whole number of 3 or": lambda: Cluster((3, 2)),
+        "at most 4,096 loaders": lambda: cluster.scale(10**9),
+        "CPU and GPU have cpus_per": lambda: Cluster(1, resources_per_loader={"GPU": 1}),
+        "label_selector must be such as": lambda: Cluster(1, label_selector={"role": "a b"}),
+        "a text that no feed has": lambda: [cluster.serve(training(dataset), name=n) for n in "aa"],
         "Call the function under pipeline_def": lambda: cluster.serve(training),
         "Remove shard_id and num_shards": lambda: cluster.serve(training(dataset, num_shards=2)),
         "such as 6 or 9": lambda: cluster.serve(training(dataset), global_batch_size=8).shard(0, 3),

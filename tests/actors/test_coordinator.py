@@ -1,12 +1,8 @@
 """The coordinator's rules, without Ray."""
 
-from hypothesis import given
-from hypothesis import strategies as st
-
 from raydali._order.checkpoint import Checkpoint
 from raydali._order.steps import Place
 from raydali.actors._coordinator import Board, Report
-from raydali.actors._routing import Route, home, share
 
 START = Checkpoint(*[0] * 10)
 
@@ -14,10 +10,6 @@ START = Checkpoint(*[0] * 10)
 def post(board, rank, cursor, ranks=2, origin=0, ticket=0, moved=True):
     board.post(Report(rank, ranks, START.at(Place(0, cursor)), Place(0, origin), ticket, moved))
     return board.checkpoint() and board.checkpoint().cursor
-
-
-def routes(numbers):
-    return [Route(number, None, 1) for number in numbers]
 
 
 def test_the_checkpoint_is_the_slowest_ranks():
@@ -72,18 +64,3 @@ def test_an_idle_shard_of_another_world_size_does_not_displace_the_run():
 
 def test_an_inherited_checkpoint_stands_in_for_a_rank_that_reports_no_more():
     assert post(Board(floor=START.at(Place(0, 8))), 0, 40) == 8
-
-
-@given(st.integers(1, 40), st.integers(1, 40))
-def test_every_rank_has_loaders_and_every_loader_has_ranks(loaders, ranks):
-    shares = [share(routes(range(loaders)), rank, ranks) for rank in range(ranks)]
-    assert all(0 < len(own) < loaders / ranks + 2 for own in shares)
-    assert {route.number for own in shares for route in own} == set(range(loaders))
-
-
-def test_losing_a_loader_moves_only_its_lanes():
-    before, after = (
-        [home(routes(ids), lane).number for lane in range(200)] for ids in ([0, 1, 2], [0, 2])
-    )
-    assert all(old in (1, new) for old, new in zip(before, after, strict=True))
-    assert min(before.count(number) for number in range(3)) > 45

@@ -15,6 +15,7 @@ from ray.exceptions import ActorUnavailableError
 from support import eventually, has_ended, pids, refilled, take, training
 
 from raydali import Cluster
+from raydali._runtime.requests import Request
 from raydali.errors import LoaderUnavailableError
 
 
@@ -23,10 +24,22 @@ def expected(dataset):
     return take(training(dataset).shard(), 40)
 
 
-@pytest.fixture
-def cluster(nodes):
+@pytest.fixture(scope="module")
+def battered(nodes):
     with Cluster(2) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def cluster(battered):
+    """One cluster for many tests, since processes are slow to start. It heals in between."""
+    battered.scale(2)
+    eventually(lambda: [has_ended(pid) for pid in pids(battered)] == [False, False])
+    return battered
+
+
+def samples_made(cluster):
+    return sum(loader.samples for loader in cluster.status().loaders)
 
 
 def with_trap(pipe, index, spring):
@@ -66,7 +79,7 @@ def test_lost_loaders_change_no_batch_and_are_replaced(cluster, dataset, expecte
 
 
 def test_a_rank_gets_round_a_frozen_loader_by_itself(nodes, dataset, expected, monkeypatch):
-    monkeypatch.setattr("raydali.actors._pool._FROZEN_S", 1000)
+    monkeypatch.setattr("raydali.actors._pool.FROZEN_S", 1000)
     with Cluster(2) as cluster:
         shard = cluster.serve(training(dataset)).shard()
         seen, frozen = take(shard, 8), pids(cluster)[0]
@@ -89,27 +102,27 @@ def test_a_loader_that_is_stuck_in_a_batch_is_replaced(nodes, dataset, expected,
         refilled(cluster, stuck)
 
 
-def test_a_loader_that_was_only_out_of_reach_is_used_again(nodes, dataset, expected):
+def test_a_loader_that_was_only_out_of_reach_is_used_again(cluster, dataset, expected):
     def fail_once(method, *args):
-        if method._method_name == "run" and failures:
+        if failures and any(isinstance(arg, Request) for arg in args):
             raise failures.pop()
         return call(method, *args)
 
-    with Cluster(1) as cluster:
-        shard, before = cluster.serve(training(dataset)).shard(), pids(cluster)
-        failures, call = [ActorUnavailableError("no route", None)], shard._executor._session.call
-        shard._executor._session.call = fail_once
-        assert take(shard, 40) == expected
-        assert (failures, pids(cluster)) == ([], before)
+    cluster.scale(1)
+    shard, before = cluster.serve(training(dataset)).shard(), pids(cluster)
+    failures, call = [ActorUnavailableError("no route", None)], shard._executor._session.call
+    shard._executor._session.call = fail_once
+    assert take(shard, 40) == expected
+    assert (failures, pids(cluster)) == ([], before)
 
 
-def test_many_loaders_dying_together_are_not_blamed_on_a_sample(nodes, dataset, expected):
-    with Cluster(6) as cluster:
-        shard = cluster.serve(training(dataset)).shard()
-        seen = take(shard, 8)
-        for pid in pids(cluster):
-            os.kill(pid, signal.SIGKILL)
-        assert seen + take(shard, 32) == expected
+def test_many_loaders_dying_together_are_not_blamed_on_a_sample(cluster, dataset, expected):
+    cluster.scale(6)
+    shard = cluster.serve(training(dataset)).shard()
+    seen, victims = take(shard, 8), pids(cluster)
+    for pid in victims:
+        os.kill(pid, signal.SIGKILL)
+    assert seen + take(shard, 32) == expected
 
 
 def test_batches_flow_while_the_coordinator_is_away(cluster, dataset, expected):
@@ -126,7 +139,7 @@ def test_the_global_checkpoint_comes_back_though_a_rank_is_gone(cluster, dataset
     take(alive, 5)
     with feed.shard(1, 2) as gone:
         take(gone, 2)
-    eventually(lambda: cluster._pool._checkpoints.get(0) == gone._state)
+    eventually(lambda: cluster._supervisor._checkpoints.get(feed._number) == gone._state)
     coordinator = cluster.status().coordinator_pid
     os.kill(coordinator, signal.SIGKILL)
     eventually(lambda: cluster.status().coordinator_pid != coordinator)
@@ -202,10 +215,10 @@ def test_with_no_loader_it_gives_up_in_time_and_loses_nothing(cluster, dataset, 
 
 def test_a_rank_that_stops_reading_holds_little_and_stops_no_other(cluster, dataset):
     feed = cluster.serve(training(dataset, size=128))
-    idle, busy = feed.shard(0, 2), feed.shard(1, 2)
+    idle, busy, before = feed.shard(0, 2), feed.shard(1, 2), samples_made(cluster)
     next(idle)
     assert take(busy, 100) == take(training(dataset, size=128).shard(1, 2), 100)
-    made = eventually(lambda: (n := sum(x.samples for x in cluster.status().loaders)) > 350 and n)
+    made = eventually(lambda: (n := samples_made(cluster) - before) > 350 and n)
     assert made < 600  # the busy rank took 400
 
 

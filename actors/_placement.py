@@ -1,0 +1,112 @@
+"""Where loaders may run: on the nodes that they ask for, and out of the trainers' way."""
+
+import collections
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ray
+
+Resources: TypeAlias = Mapping[str, float]
+
+_NODE_LABEL = "ray.io/node-id"
+_EPSILON = 1e-6
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one loader asks for."""
+
+    resources: Resources  # with "CPU" and "GPU"
+    labels: Mapping[str, str]
+    threads: int
+    cache_bytes: int
+
+    def options(self, avoid: Collection[str]) -> dict[str, Any]:
+        """Those of an actor that may run on any fitting node but these."""
+        custom = dict(self.resources)
+        elsewhere = {_NODE_LABEL: f"!in({','.join(sorted(avoid))})"} if avoid else {}
+        return {
+            "num_cpus": custom.pop("CPU"),
+            "num_gpus": custom.pop("GPU"),
+            "memory": custom.pop("memory", None),
+            "resources": custom,
+            "label_selector": {**elsewhere, **self.labels},
+            "scheduling_strategy": "SPREAD",
+        }
+
+
+@dataclass(frozen=True)
+class Group:
+    """A placement group that waits for room, as Ray Train's workers do."""
+
+    bundles: Sequence[Resources]
+    apart: bool = False  # each needs a node of its own
+
+
+def fitting(each: Resources, room: Resources) -> float:
+    """How many times `each` fits into `room`."""
+    counts = (room.get(name, 0) / need + _EPSILON for name, need in each.items() if need)
+    return min((max(math.floor(count), 0) for count in counts), default=math.inf)
+
+
+def quotas(
+    rooms: Mapping[str, Resources],
+    groups: Iterable[Group],
+    each: Resources,
+    loaders: Mapping[str, int],
+) -> dict[str, float]:
+    """The most loaders for each node that `groups` need, chosen so that few `loaders` must go."""
+    left, taken = dict(rooms), set[str]()
+    for group in groups:
+        own: set[str] = set()
+        for bundle in group.bundles:
+            after = {
+                node: _less(room, bundle)
+                for node, room in left.items()
+                if fitting(bundle, room) and not (group.apart and node in own)
+            }
+            evicted = {
+                node: min(loaders.get(node, 0), fitting(each, left[node])) - fitting(each, room)
+                for node, room in after.items()
+                if fitting(each, room) < math.inf
+            }
+            if evicted:  # or else it waits for a node that is yet to come
+                node = min(evicted, key=lambda node: (max(evicted[node], 0), node))
+                left[node] = after[node]
+                own.add(node)
+        taken |= own
+    return {node: fitting(each, left[node]) for node in taken}
+
+
+def node_resources() -> dict[str, Resources]:
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
+
+
+def leave_room(each: Resources, loaders: Mapping[str, int]) -> dict[str, float]:
+    """The `quotas` for the placement groups that this job is waiting for."""
+    job, table = ray.get_runtime_context().get_job_id(), ray.util.placement_group_table()
+    groups = [g for g in table.values() if g["state"] != "REMOVED"]
+    # A group's ID ends with its job's.
+    ours = [g for g in groups if g["state"] != "CREATED" and g["placement_group_id"].endswith(job)]
+    if not ours:
+        return {}
+    rooms = node_resources()
+    for group in groups:
+        for number, node in group["bundles_to_node_id"].items():
+            if node in rooms:
+                rooms[node] = _less(rooms[node], group["bundles"][number])
+    return quotas(rooms, map(_unplaced, ours), each, loaders)
+
+
+def _unplaced(group: Mapping[str, Any]) -> Group:
+    bundles = [each for n, each in group["bundles"].items() if not group["bundles_to_node_id"][n]]
+    if group["strategy"] == "STRICT_PACK":
+        bundles = [sum(map(collections.Counter, bundles), collections.Counter())]
+    return Group(bundles, apart=group["strategy"] == "STRICT_SPREAD")
+
+
+def _less(room: Resources, bundle: Resources) -> Resources:
+    return {name: amount - bundle.get(name, 0) for name, amount in room.items()}

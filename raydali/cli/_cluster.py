@@ -1,0 +1,132 @@
+"""`raydali status` and `raydali scale`: looking into a running job, and sizing its pool."""
+
+import argparse
+import dataclasses
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from raydali.actors import ClusterStatus
+
+_WATCH_S = 2
+_MOST_ROWS = 32
+_CLEAR = "\033[H\033[J"
+
+
+def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    about = "show a running job's loaders and ranks, and what limits it"
+    status = commands.add_parser("status", help=about, description=about)
+    status.set_defaults(command=_status)
+    status.add_argument("--watch", action="store_true", help="repeat until Ctrl-C")
+    status.add_argument("--json", action="store_true", help="everything, one line for a cluster")
+
+    about = "set the number of a running job's loaders"
+    scale = commands.add_parser("scale", help=about, description=about)
+    scale.set_defaults(command=_scale)
+    scale.add_argument("least", type=int, metavar="N")
+    scale.add_argument(
+        "most", type=int, nargs="?", metavar="MOST", help="let the pool size itself, from N to this"
+    )
+    for parser in (status, scale):
+        parser.add_argument(
+            "--address", help="of Ray's head (default: RAY_ADDRESS, or this node's)"
+        )
+        parser.add_argument("--cluster", metavar="NAME", help="one of several that are running")
+
+
+def _status(options: argparse.Namespace) -> None:
+    from raydali.actors import _directory  # Ray is slow to import
+
+    _directory.connect(options.address)
+    while True:
+        statuses = _directory.statuses(options.cluster)
+        if options.json:
+            text = "\n".join(json.dumps(dataclasses.asdict(status)) for status in statuses)
+        else:
+            text = "\n\n".join("\n".join(map(_printable, _lines(each))) for each in statuses)
+            text = _CLEAR + text if options.watch and sys.stdout.isatty() else text
+        print(text, flush=True)
+        if not options.watch:
+            return
+        time.sleep(_WATCH_S)
+
+
+def _scale(options: argparse.Namespace) -> None:
+    from raydali.actors import _cluster, _directory
+
+    asked = options.least if options.most is None else (options.least, options.most)
+    limits = _cluster.limits(asked, least=0)
+    _directory.connect(options.address)
+    print(_heading(_directory.scale(options.cluster, limits)))
+
+
+def _heading(status: "ClusterStatus") -> str:
+    least, most = status.limits
+    limits = f", sizing itself from {least} to {most}" if least < most else ""
+    return f"Cluster {status.name}: {len(status.loaders)} of {status.wanted} loaders ready{limits}."
+
+
+def _lines(status: "ClusterStatus") -> Iterator[str]:
+    yield _heading(status)
+    yield status.verdict
+    if (cache := status.cache).bytes:
+        yield f"The cache holds {cache.bytes / 1e6:,.0f} MB, and hits {cache.hit_rate:.0%}."
+    loaders = [
+        (
+            loader.number,
+            loader.host,
+            loader.node[:8],
+            loader.pid,
+            ",".join(loader.gpus) or "-",
+            f"{loader.rate:,.0f}",
+            f"{loader.busy:.0%}",
+            "draining" if loader.draining else "slow" if loader.weight < 1 else "",
+            loader.device if loader.gpus else "",
+        )
+        for loader in sorted(status.loaders, key=lambda loader: loader.weight)
+    ]
+    yield from _table(
+        ("loader", "host", "node", "pid", "GPU", "samples/s", "busy", "", ""), loaders
+    )
+    ranks = [
+        (
+            rank.feed,
+            f"{rank.rank}/{rank.world_size}",
+            rank.node[:8],
+            rank.epoch,
+            f"{rank.cursor:,}",
+            f"{rank.rate:,.0f}",
+            f"{rank.waiting:.1%}",
+            _numbers(rank.loaders),
+        )
+        # If not all are shown, then those that wait the most.
+        for rank in sorted(
+            status.ranks, key=lambda rank: -rank.waiting * (len(status.ranks) > _MOST_ROWS)
+        )
+    ]
+    heads = "feed", "rank", "node", "epoch", "cursor", "samples/s", "waiting", "loaders"
+    yield from _table(heads, ranks)
+    replaced = [(each.path, each.index, each.cause) for each in reversed(status.replaced)]
+    yield from _table((f"replaced ({status.replacements:,} times)", "index", "cause"), replaced)
+
+
+def _table(heads: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[str]:
+    if rows:
+        cells = [heads, *([*map(str, row)] for row in rows[:_MOST_ROWS])]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        yield ""
+        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    if len(rows) > _MOST_ROWS:
+        yield f"and {len(rows) - _MOST_ROWS:,} more, which --json lists"
+
+
+def _numbers(numbers: Sequence[int]) -> str:
+    return ",".join(map(str, numbers[:8])) + (f" and {len(numbers) - 8} more" * (len(numbers) > 8))
+
+
+def _printable(line: str) -> str:
+    """File names are the user's, and must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -1,0 +1,22 @@
+"""Which loaders make way for trainers, without a running Ray."""
+
+from raydali.actors._placement import Group, quotas
+
+ROOMS = {"cheap": {"CPU": 8}, "big": {"CPU": 8, "GPU": 2}, "big2": {"CPU": 8, "GPU": 2}}
+LOADER = {"CPU": 2, "GPU": 0}
+WORKER = {"CPU": 3, "GPU": 1}
+
+
+def test_trainers_take_the_nodes_where_the_fewest_loaders_must_go():
+    loaders = {"cheap": 4, "big": 4, "big2": 1}
+    assert quotas(ROOMS, [Group([WORKER] * 2)], LOADER, loaders) == {"big2": 1}
+    assert quotas(ROOMS, [Group([WORKER] * 3)], LOADER, loaders) == {"big": 2, "big2": 1}
+
+
+def test_workers_that_must_be_apart_get_a_node_each():
+    assert quotas(ROOMS, [Group([WORKER] * 2, apart=True)], LOADER, {}) == {"big": 2, "big2": 2}
+
+
+def test_no_loader_goes_for_workers_that_fit_nowhere_or_if_it_reserves_nothing():
+    assert quotas(ROOMS, [Group([{"GPU": 8}])], LOADER, {"big": 4}) == {}
+    assert quotas(ROOMS, [Group([WORKER])], {"CPU": 0, "GPU": 0}, {"big": 40}) == {}
