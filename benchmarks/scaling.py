@@ -1,0 +1,124 @@
+"""How a cluster scales: with loaders, by itself, and in its coordinator.
+
+A sample's cost here is waiting, not computing, so that eight loaders fit on two cores.
+"""
+
+import argparse
+import itertools
+import pickle
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import psutil
+import ray
+from numpy.typing import NDArray
+
+import raydali
+from raydali import fn, pipeline_def
+from raydali._order.steps import Place
+from raydali.actors._coordinator import Coordinator, Report, Vitals
+from raydali.actors._routing import Seating, Route, Routing, rehome
+from raydali.pipeline import DataNode
+
+BATCH = 8
+BATCH_S = 0.16  # a loader waits for two batches at once, and so makes one in half of this
+RANKS, LOADERS = 1024, 256
+
+
+@pipeline_def(batch_size=BATCH, seed=1)
+def waiting() -> DataNode:
+    def sample(info: Any) -> NDArray[np.uint8]:
+        if info.idx_in_epoch % BATCH == 0:
+            time.sleep(BATCH_S)
+        return np.zeros((64, 64, 3), np.uint8)
+
+    images: DataNode = fn.external_source(sample, length=10**8, parallel=True)
+    return images
+
+
+def train(shard: raydali.Shard, seconds: float, step_s: float = 0) -> tuple[list[float], float]:
+    """How long each `next()` blocked, and the time in all."""
+    waits, began = [], time.perf_counter()
+    while (before := time.perf_counter()) - began < seconds:
+        next(shard)
+        waits.append(time.perf_counter() - before)
+        time.sleep(step_s)
+    return waits, before - began
+
+
+def linear(seconds: float) -> None:
+    rates: dict[int, list[float]] = {1: [], 2: [], 4: [], 8: []}
+    with raydali.Cluster(1) as cluster, cluster.serve(waiting()).shard() as shard:
+        for loaders in [*rates, *reversed(rates)]:
+            cluster.scale(loaders)
+            train(shard, 1.5)
+            waits, elapsed = train(shard, seconds)
+            rates[loaders].append(len(waits) * BATCH / elapsed)
+    ideal = BATCH / (BATCH_S / 2)
+    for loaders, each in rates.items():
+        rate = statistics.median(each)
+        linear = rate / loaders / statistics.median(rates[1])
+        print(f"{loaders} loaders: {rate:,.0f} samples/s, {linear:.0%} of linear", end=", ")
+        print(f"{rate / loaders / ideal:.0%} of what the waiting alone allows")
+
+
+def autoscaling(seconds: float) -> None:
+    step_s, most = BATCH_S / 2 / 4, 1  # a trainer that needs 4 loaders
+    with raydali.Cluster((1, 16)) as cluster, cluster.serve(waiting()).shard() as shard:
+        began = time.perf_counter()
+        while True:
+            fed_after = time.perf_counter() - began
+            waits, elapsed = train(shard, seconds, step_s)
+            most = max(most, cluster.status().wanted)
+            if sum(waits) / elapsed < 0.02 or fed_after > 120:
+                break
+        waits, elapsed = train(shard, 3 * seconds, step_s)
+        most = max(most, cluster.status().wanted)
+    print(f"Autoscaling from 1 loader, for a trainer that needs 4: after {fed_after:.0f} s", end="")
+    print(f" it waits {sum(waits) / elapsed:.1%} of its time, on at most {most} loaders")
+    print(f"next() then blocks for {statistics.median(waits) * 1000:.2f} ms at the median")
+
+
+def coordinator(seconds: float) -> None:
+    """A real coordinator, to which this process plays the driver and all the ranks."""
+    with raydali.Cluster(1) as cluster:
+        state = cluster.serve(waiting()).shard()._state
+        real = cluster._supervisor._routing.routes[0].handle
+        status = pickle.dumps(cluster.status()) * RANKS
+        actor: Any = ray.remote(Coordinator).options(enable_task_events=False).remote()
+        routes = [Route(n, f"{n:056}", real + np.random.bytes(32)) for n in range(LOADERS)]
+        seating = Seating(tuple(range(LOADERS)), rehome((), 96, routes))
+        table = Routing(dict(enumerate(routes)), {0: seating}).pack()
+        process = psutil.Process(ray.get(actor.exchange.remote(status)).pid)
+        vitals, clock = Vitals("0" * 56, (1,), 1000.0, 0.01), itertools.count(1)
+
+        def one_second() -> None:  # at the worst: the table is new to every rank each time
+            version, began = next(clock), time.perf_counter()
+            calls = [actor.publish.remote(version, table, {}, {}), actor.exchange.remote(status)]
+            for rank in range(RANKS):
+                report = Report(rank, RANKS, state.at(Place(0, version)), state.place, 0, True)
+                calls.append(actor.report.remote(0, report, vitals, version - 1))
+                time.sleep(max(began + rank / RANKS - time.perf_counter(), 0))
+            ray.get(calls)
+
+        one_second()
+        rounds, before = max(round(2 * seconds), 1), sum(process.cpu_times()[:2])
+        for _ in range(rounds):
+            one_second()
+        cores = (sum(process.cpu_times()[:2]) - before) / rounds
+    print(f"The coordinator, with {RANKS:,} ranks and {LOADERS} loaders: {cores:.2f} cores")
+
+
+if __name__ == "__main__":
+    parts: list[Callable[[float], None]] = [linear, autoscaling, coordinator]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", help="unused, as no sample is read")
+    parser.add_argument("--seconds", type=float, default=3, help="of each measurement")
+    parser.add_argument("--only", choices=[part.__name__ for part in parts])
+    options = parser.parse_args()
+    for part in parts:
+        if options.only in (None, part.__name__):
+            part(options.seconds)
