@@ -44,8 +44,8 @@ def uniform(
             lists = list(repeated(values, len(context)))
             sizes = np.array([[own.size] for own in lists])
             require(sizes > 0, "values is empty")
-            starts = sizes.cumsum(axis=0) - sizes
-            return np.concatenate(lists, axis=None)[starts + (numbers * sizes).astype(np.int64)]
+            places = sizes.cumsum(axis=0) - sizes + (numbers * sizes).astype(np.int64)
+            return np.asarray(np.concatenate(lists, axis=None)[places])
         low, high = np.hsplit(context.rows("range", bounds, 2, np.float64), 2)
         require(low <= high, "range must go from low to high")
         drawn: Array = low + (high - low) * numbers
