@@ -1,6 +1,6 @@
 """Trains a small segmentation network. An image and its mask go through the same random geometry.
 
-python examples/from_dali/segmentation.py FOLDER   (with images/NAME.jpg and masks/NAME.png in it)
+python examples/from_dali/segmentation.py FOLDER   (with images/NAME.jpg and grey masks/NAME.png)
 """
 
 import sys
