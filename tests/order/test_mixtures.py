@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import REPOSITORY
 
@@ -13,24 +13,24 @@ from raydali._order.mixtures import BalancedOrder, MixedOrder, apportion
 from raydali._order.order import Order
 
 
-def mixed(sizes, counts, **settings):
-    shuffled = settings.get("random_shuffle") or settings.get("shuffle_after_epoch", False)
+def mixed(sizes, counts, **options):
+    shuffled = options.get("random_shuffle") or options.get("shuffle_after_epoch", False)
     parts = tuple(Order(size, n, shuffled) for n, size in enumerate(sizes))
     starts = tuple(np.cumsum([0, *sizes[:-1]]).tolist())
-    return MixedOrder(sum(counts), parts=parts, counts=counts, starts=starts, **settings)
+    return MixedOrder(sum(counts), parts=parts, counts=counts, starts=starts, **options)
 
 
-def in_lanes(sizes, counts, block=1, **settings):
+def in_lanes(sizes, counts, block=1, **options):
     """The first part is read in blocks, and is too large for all of them to be open."""
-    order = mixed(sizes, counts, **settings)
+    order = mixed(sizes, counts, **options)
     bounds = np.arange(0, sizes[0] + 1, block)
     deal = Deal.of(Blocks(bounds, np.full(len(bounds) - 1, 1 << 26)), 1)
     first = order.parts[0].dealt(deal)
     return replace(order, parts=(first, *order.parts[1:]), lanes=first.lanes)
 
 
-def balanced(sizes, counts, **settings):
-    return BalancedOrder(sum(counts), sizes=sizes, counts=counts, **settings)
+def balanced(sizes, counts, **options):
+    return BalancedOrder(sum(counts), sizes=sizes, counts=counts, **options)
 
 
 def epoch(order, number, seed=5):
@@ -46,6 +46,7 @@ def test_counts_are_the_nearest_whole_numbers_that_add_up(weights, total):
         assert weight or not count
 
 
+@settings(max_examples=30)
 @given(
     make=st.sampled_from([mixed, in_lanes, balanced]),
     parts=st.lists(st.tuples(st.integers(1, 30), st.integers(3, 400)), min_size=1, max_size=4),

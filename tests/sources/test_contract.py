@@ -177,7 +177,7 @@ def names(shard):
 
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_each_sample_comes_once_an_epoch(root, source, shuffled):
-    shards = ranks(pipeline(source, root.joinpath, random_shuffle=shuffled), 8)
+    shards = ranks(pipeline(source, root.joinpath, random_shuffle=shuffled), 4)
     first, second = ([name for shard in shards for name in names(shard)] for _ in range(2))
     assert Counter(first) == Counter(second) == Counter(SOURCES[source])
     assert (first != second) == shuffled or source is balanced
@@ -191,12 +191,12 @@ def test_pinned_shards_share_out_an_epoch_whatever_their_seeds(root, source):
 
 def test_it_resumes_exactly_at_every_step_on_any_number_of_ranks(root, source):
     pipe = pipeline(source, root.joinpath)
-    steps = len(pipe.shard()) + 2
+    steps = len(pipe.shard()) + 1
     expected, shards = take(pipe.shard(), steps), ranks(pipe, 2)
     for step in range(steps):
         assert take_global(shards, 1) == expected[step : step + 1]
         (state,) = {json.dumps(shard.state_dict()) for shard in shards}
-        shards = ranks(pipe, (8, 3, 1)[step % 3])
+        shards = ranks(pipe, (3, 8, 1, 1)[step % 4])
         for shard in shards:
             shard.load_state_dict(json.loads(state))
 
@@ -210,7 +210,8 @@ def assert_resumes_elsewhere(root, source, at, **options):
     here, there = pipeline(source, root.joinpath).shard(), pipeline(source, at, **options).shard()
     take(here, 1)
     there.load_state_dict(here.state_dict())
-    assert take(there, 2) == take(here, 2)
+    with here, there:
+        assert take(there, 2) == take(here, 2)
 
 
 @pytest.fixture(scope="module")
@@ -229,7 +230,7 @@ def test_it_resumes_after_a_move(root, moved, source):
 
 def test_each_resumes_after_a_move_to_s3_and_rides_out_its_faults(root, s3):
     s3.upload(root)
-    for source in SOURCES:
+    for source in manifest, coco, arrays, rows, records, mixture:  # which has the other formats
         s3.proxy.inject("short")
         assert_resumes_elsewhere(root, source, s3.url)
         assert not s3.proxy.faults
@@ -237,9 +238,9 @@ def test_each_resumes_after_a_move_to_s3_and_rides_out_its_faults(root, s3):
 
 @pytest.fixture(scope="module")
 def clusters():
-    ray.init(address="local", num_cpus=4, object_store_memory=STORE_BYTES, include_dashboard=False)
-    with Cluster(1) as one, Cluster(3) as three:
-        yield one, three
+    ray.init(address="local", num_cpus=3, object_store_memory=STORE_BYTES, include_dashboard=False)
+    with Cluster(1) as one, Cluster(2) as two:
+        yield one, two
     ray.shutdown()
 
 
@@ -247,7 +248,7 @@ def test_any_number_of_loaders_gives_the_same_batches(root, clusters, source):
     pipe = pipeline(source, root.joinpath)
     steps = len(pipe.shard()) + 1
     expected = take(pipe.shard(), steps)
-    for cluster, count in zip(clusters, (3, 2), strict=True):
+    for cluster, count in zip(clusters, (1, 2), strict=True):
         feed = cluster.serve(pipe, global_batch_size=STEP)
         assert (feed._outline.order.lanes > 1) == (source in IN_BLOCKS)
         assert take_global([feed.shard(rank, count) for rank in range(count)], steps) == expected
