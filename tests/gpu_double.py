@@ -28,8 +28,10 @@ from raydali._kernels.gpu import decoder, memory, nvjpeg, stack
 
 SHIM = Path(__file__).parent / "gpu" / "host_shim.h"
 BAD_JPEG = 3
-# A comment in a JPEG that makes the double of nvJPEG fail the batch that holds it.
-POISON = b"nvJPEG fails on this"
+# Comments in a JPEG, which steer the double of nvJPEG.
+POISON = b"nvJPEG fails the batch that holds this"
+UNPARSABLE = b"nvJPEG cannot parse this"
+ABOVE_LIMITS = b"the engine does not support this"
 
 SANITIZE = "RAYDALI_TEST_SANITIZE" in os.environ
 _builds = tempfile.TemporaryDirectory()
@@ -112,7 +114,7 @@ def stand_ins(machine):
         def get_function(self, name):
             def kernel(grid, block, args):
                 machine.require_context()
-                machine.expect(grid[1] <= 65535 and block[0] <= 1024, "a launch too large for CUDA")
+                machine.expect(0 < grid[1] <= 65535 and block[0] <= 1024, "a launch of a bad size")
                 machine.calls[name] += 1
                 (jobs,) = (ctypes.c_void_p(int(argument)) for argument in args)
                 work = self._library.launch, self._library[name], *grid, *block, jobs
@@ -231,6 +233,7 @@ class Nvjpeg:
     def __init__(self, machine):
         self.has_engine = True
         self.engine_error = 0  # levels that it adds to each pixel
+        self.huffman_error = 0  # and those that the CUDA decoder adds, in a large batch
         self.out_of_memory = False
         self.batches = []  # the backend and the size of each that was decoded
         self._machine = machine
@@ -262,7 +265,7 @@ class Nvjpeg:
         assert flags & 32, "chroma would not be interpolated"
         if backend == 3 and not self.has_engine:
             return 7
-        return self._create(answer, engine=backend == 3)
+        return self._create(answer, backend={1: "hybrid", 2: "cuda", 3: "engine"}[backend])
 
     def nvjpegJpegStateCreate(self, handle, answer):
         self._create(answer, handle=handle, size=None, busy=False)
@@ -272,13 +275,14 @@ class Nvjpeg:
 
     def nvjpegJpegStreamParse(self, handle, data, length, save_metadata, save_stream, parser):
         assert self._objects[parser].handle == handle
-        self._objects[parser].image = Image.open(io.BytesIO(ctypes.string_at(data, length)))
+        self._objects[parser].file = file = ctypes.string_at(data, length)
+        return BAD_JPEG * (UNPARSABLE in file)
 
     def nvjpegDecodeBatchedSupported(self, handle, parser, answer):
-        ctypes.c_int.from_address(answer).value = "progressive" in self._objects[parser].image.info
+        ctypes.c_int.from_address(answer).value = ABOVE_LIMITS in self._objects[parser].file
 
     def nvjpegDecodeBatchedPreAllocate(self, handle, state, size, width, height, chroma, output):
-        assert self._objects[handle].engine
+        assert self._objects[handle].backend == "engine"
         assert min(size, width, height) > 0
 
     def nvjpegDecodeBatchedInitialize(self, handle, state, size, threads, output):
@@ -290,9 +294,10 @@ class Nvjpeg:
 
     def nvjpegDecodeBatched(self, handle, state, data, lengths, images, stream):
         self._machine.require_context()
-        engine, state = self._objects[handle].engine, self._objects[state]
+        backend, state = self._objects[handle].backend, self._objects[state]
         assert state.size, "it was not initialised, or not again after it failed"
         count, mode = state.size, state.mode
+        errors = {"engine": self.engine_error, "cuda": self.huffman_error * (count > 50)}
 
         def tasks():
             starts, sizes = (
@@ -312,19 +317,20 @@ class Nvjpeg:
                 # The missing end of a file is filled in, with no error.
                 picture = Image.open(io.BytesIO(file + b"\xff\xd9"))
                 assert picture.mode != "CMYK"
-                assert not (engine and "progressive" in picture.info)
+                assert backend == "hybrid" or "progressive" not in picture.info
+                assert backend != "engine" or not (ABOVE_LIMITS in file or UNPARSABLE in file)
                 picture.draft(mode, picture.size)
-                pixels = np.asarray(picture.convert(mode)) + np.uint8(engine * self.engine_error)
+                pixels = np.asarray(picture.convert(mode)) + np.uint8(errors.get(backend, 0))
                 rows(file, image)[...] = pixels.reshape(len(pixels), -1)
 
-        if engine:  # it may write before the stream's earlier work is done
+        if backend == "engine":  # it may write before the stream's earlier work is done
             for task in tasks():
                 rows(*task)[...] = 0x5A
         failed = self.out_of_memory or any(POISON in file for file, _ in tasks())
         if failed:
             state.size = None
         else:
-            self.batches.append(("engine" if engine else "cuda", count))
+            self.batches.append((backend, count))
             self._machine.enqueue(stream, decode)
         self._machine.enqueue(stream, lambda: setattr(state, "busy", False))
         return 5 if self.out_of_memory else BAD_JPEG * failed

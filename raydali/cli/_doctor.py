@@ -85,9 +85,10 @@ def _report_gpu(driver: stack.Driver) -> Gpu:
     _say("nvJPEG", ".".join(map(str, stack.nvjpeg(cupy.cuda_major).version)))
     gpu = open_gpu(1, None, decodes=True)
     _say("Backend", gpu)
-    if gpu.engine_fault:
-        _say("Hardware engine", f"not used: {gpu.engine_fault}.")
-        _say("", "If this GPU has one, a container needs NVIDIA_DRIVER_CAPABILITIES to list video.")
+    for name, fault in gpu.left_out.items():
+        _say("Not used", f"the {name}: {fault}.")
+    if gpu.left_out:
+        _say("", "In a container, an engine needs NVIDIA_DRIVER_CAPABILITIES to list video.")
     return gpu
 
 

@@ -9,7 +9,7 @@ from support import encode, picture, run, write_files
 from raydali import _gpu_trials, fn
 from raydali._graph.samples import BadBytes
 from raydali._kernels.gpu import GpuUnavailable, open_gpu
-from raydali._kernels.gpu.markers import is_ordinary
+from raydali._kernels.gpu.markers import Kind, kind_of
 from raydali._kernels.view import View
 from raydali.errors import CorruptSampleError, PipelineError
 
@@ -29,8 +29,8 @@ def mixed(files):
 @pytest.mark.parametrize(
     ("has_engine", "expected"),
     [
-        (True, {"hardware engine": 3, "CUDA decoder": 1, "CPU": 3}),
-        (False, {"CUDA decoder": 4, "CPU": 3}),
+        (True, {"hardware engine": 3, "hybrid decoder": 1, "CPU": 3}),
+        (False, {"CUDA decoder": 3, "hybrid decoder": 1, "CPU": 3}),
     ],
 )
 def test_each_file_goes_to_the_first_decoder_that_can_be_trusted_with_it(
@@ -48,6 +48,16 @@ def test_each_file_goes_to_the_first_decoder_that_can_be_trusted_with_it(
     assert len(double.nvjpeg.batches) == len(expected) - 1
     for number, image in enumerate(images):
         assert number == 1 or np.abs(image - PIXELS.astype(int)).mean() < 12
+
+
+def test_the_engine_gets_no_file_that_it_does_not_support_or_cannot_parse(double):
+    from gpu_double import ABOVE_LIMITS, UNPARSABLE
+
+    gpu = open_gpu(1, None, decodes=True)
+    files = [encode(PIXELS, comment=comment) for comment in (ABOVE_LIMITS, b"-", UNPARSABLE)]
+    images = gpu.render(whole(files)).on_host().data
+    assert gpu.decoded == {"hardware engine": 1, "hybrid decoder": 1, "CPU": 1}
+    assert np.abs(images - PIXELS.astype(int)).mean() < 12
 
 
 def test_a_file_that_fails_the_batch_changes_no_other_sample(double):
@@ -102,14 +112,21 @@ def test_a_corrupt_jpeg_is_replaced_and_the_others_stay(gpu, tmp_path):
 @given(st.integers(0, len(BASELINE) - 1), st.integers(2, 640), st.binary(max_size=3))
 def test_no_damage_to_the_headers_makes_a_file_without_an_end_ordinary(length, place, junk):
     file = (BASELINE[:place] + junk.replace(b"\xd9", b"") + BASELINE[place + 1 : -2])[:length]
-    assert not is_ordinary(np.frombuffer(file, np.uint8))
+    assert kind_of(np.frombuffer(file, np.uint8)) == Kind.ODD
 
 
 def test_an_engine_that_decodes_wrongly_is_left_out(double):
     double.nvjpeg.engine_error = 20
     gpu = open_gpu(1, None, decodes=True)
     assert str(gpu).endswith("CUDA decoder")
-    assert "levels off" in gpu.engine_fault
+    assert "levels off" in gpu.left_out["hardware engine"]
+
+
+def test_a_cuda_decoder_whose_pixels_depend_on_the_batch_is_left_out(double):
+    double.nvjpeg.has_engine, double.nvjpeg.huffman_error = False, 1
+    gpu = open_gpu(1, None, decodes=True)
+    assert str(gpu).endswith("hybrid decoder")
+    assert "depend on the size of the batch" in gpu.left_out["CUDA decoder"]
 
 
 def test_a_gpu_whose_nvjpeg_refuses_everything_does_not_start(double, monkeypatch):

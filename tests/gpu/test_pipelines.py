@@ -161,6 +161,16 @@ def test_idle_memory_is_given_up_before_running_out(double):
         assert gpu.copy(Samples(np.ones((1, size), np.uint8))).on_host().data.sum() == size
 
 
+def test_samples_that_lie_together_are_copied_together(double):
+    gpu, arrays = open_gpu(1, None, decodes=False), [np.arange(n) + 10 * n for n in range(1, 7)]
+    there = gpu.copy(Samples(arrays))
+    for order, copies in ([0, 1, 2, 3, 4, 5], 1), ([3, 4, 5, 0, 1, 1], 3):
+        double.calls.clear()
+        back = gpu.copy(there.take(order)).on_host()
+        np.testing.assert_equal(list(back), [arrays[place] for place in order])
+        assert double.calls["memcpy"] == copies + 1
+
+
 def test_two_batches_at_once_share_no_stream_and_no_memory(double):
     gpu, both = open_gpu(1, 1, decodes=False), threading.Barrier(2)
 

@@ -15,7 +15,7 @@ from raydali._kernels.gpu.array import DeviceArray
 from raydali._kernels.gpu.decoder import Decoder, Outcome, tasks_for
 from raydali._kernels.gpu.device import Device
 from raydali._kernels.gpu.jobs import IMAGE, JOBS, packed, turned
-from raydali._kernels.gpu.markers import is_ordinary
+from raydali._kernels.gpu.markers import kind_of
 from raydali._kernels.view import View
 from raydali.types import INTERP_NN
 
@@ -28,7 +28,7 @@ class Gpu:
         self.name = name
         self.decoders = decoders
         self.decoded: collections.Counter[str] = collections.Counter()  # by each, and by the "CPU"
-        self.engine_fault = ""  # why the hardware engine is not among the decoders
+        self.left_out: dict[str, str] = {}  # why each faster decoder is not used
         self._cpu = cpu
 
     def __str__(self) -> str:
@@ -47,7 +47,7 @@ class Gpu:
             if not samples.on_gpu:
                 return Samples(self.device.upload(arrays)[0], samples.layout)
             data, addresses = self.device.empty([a.shape for a in arrays], arrays[0].dtype)
-            self.device.gather(addresses, arrays)
+            self.device.gather(addresses[0], arrays)
             return Samples(data, samples.layout)
 
     def render(self, view: View) -> Samples:
@@ -177,9 +177,10 @@ class Gpu:
         stored[:, 2] = channels
         output = nvjpeg.OUTPUT_Y if channels == 1 else nvjpeg.OUTPUT_RGBI
         tasks = tasks_for(files, stored, self.device)
-        outcomes = np.where(list(map(is_ordinary, files)), Outcome.UNSUPPORTED, Outcome.REFUSED)
+        kinds = np.array([kind_of(file) for file in files])
+        outcomes = np.full(len(files), Outcome.UNSUPPORTED)
         for decoder in self.decoders:
-            if (waiting := outcomes == Outcome.UNSUPPORTED).any():
+            if (waiting := (outcomes == Outcome.UNSUPPORTED) & (kinds <= decoder.takes)).any():
                 outcomes[waiting] = decoder.decode(tasks[waiting], output, self.device)
                 self.decoded[decoder.name] += int((outcomes[waiting] == Outcome.DECODED).sum())
 

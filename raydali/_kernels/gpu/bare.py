@@ -10,14 +10,14 @@ from raydali import _native
 from raydali._graph.samples import Array
 from raydali._kernels.gpu.backend import Gpu
 from raydali._kernels.gpu.decoder import Outcome, tasks_for
-from raydali._kernels.gpu.markers import is_ordinary
+from raydali._kernels.gpu.markers import kind_of
 from raydali._kernels.gpu.nvjpeg import OUTPUT_RGBI
 from raydali.errors import PipelineError
 
 
 def decodes(gpu: Gpu, file: Array) -> bool:
     """Whether the GPU's first decoder takes this file."""
-    if not is_ordinary(file):
+    if kind_of(file) > gpu.decoders[0].takes:
         return False
     with gpu.batch():
         outcomes = gpu.decoders[0].decode(_tasks(gpu, [file]), OUTPUT_RGBI, gpu.device)

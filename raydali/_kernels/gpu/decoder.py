@@ -11,10 +11,18 @@ import numpy as np
 from raydali._graph.samples import Array
 from raydali._kernels.gpu import nvjpeg
 from raydali._kernels.gpu.device import Device
+from raydali._kernels.gpu.markers import Kind
 from raydali._kernels.gpu.memory import OutOfMemory
 from raydali._kernels.gpu.nvjpeg import Nvjpeg, NvjpegError
 
-ENGINE, CUDA = "hardware engine", "CUDA decoder"
+ENGINE, CUDA, HYBRID = "hardware engine", "CUDA decoder", "hybrid decoder"
+
+# The hybrid decoder reads Huffman codes on the calling thread, so it is the last resort.
+_BACKENDS = {
+    ENGINE: nvjpeg.BACKEND_HARDWARE,
+    CUDA: nvjpeg.BACKEND_GPU_HYBRID,
+    HYBRID: nvjpeg.BACKEND_HYBRID,
+}
 
 # Refuse what is damaged, and upsample chroma as libjpeg does.
 _FLAGS = nvjpeg.FLAGS_BITSTREAM_STRICT | nvjpeg.FLAGS_UPSAMPLING_WITH_INTERPOLATION
@@ -52,21 +60,18 @@ class _State:
 
 
 class Decoder:
-    """The hardware engine or the CUDA decoder, of the GPU that is current when it is made."""
+    """One of nvJPEG's backends, on the GPU that is current when it is made."""
 
     def __init__(self, library: Nvjpeg, name: str) -> None:
         self.name = name
+        self.takes = Kind.MANY_SCANS if name == HYBRID else Kind.ONE_SCAN
         self._library = library
-        backend = nvjpeg.BACKEND_HARDWARE if name == ENGINE else nvjpeg.BACKEND_DEFAULT
-        self._handle = library.ask("nvjpegCreateEx", backend, None, None, _FLAGS)
+        self._handle = library.ask("nvjpegCreateEx", _BACKENDS[name], None, None, _FLAGS)
         self._idle = collections.deque([self._new_state()])
 
     def decode(self, tasks: Array, output: int, device: Device) -> Array:
         """Does each `TASK` that it can, and returns each `Outcome`."""
-        outcomes = np.full(len(tasks), Outcome.DECODED)
-        if self.name == ENGINE:
-            with self._state() as state:
-                outcomes[:] = [self._foresee(state, *f) for f in tasks[["file", "length"]].tolist()]
+        outcomes = self._foresee(tasks)
         # One bad file fails them all. The others must still be decoded here, and not by another
         # decoder, or their pixels would depend on their neighbours.
         pending = [np.flatnonzero(outcomes == Outcome.DECODED)]
@@ -90,22 +95,24 @@ class Decoder:
                 call("nvjpegDecodeBatchedInitialize", *own, len(tasks), 1, output)  # also resets it
                 call("nvjpegDecodeBatched", *own, *(t.ctypes.data for t in tables), device.stream)
             except NvjpegError as error:
-                _raise_if_out_of_memory(error)
+                _raise_if_out_of_memory(error.status)
                 return False
             finally:
                 device.wait()  # a call that fails may have queued work too
         return True
 
-    def _foresee(self, state: _State, pointer: int, length: int) -> Outcome:
-        library, handle = self._library, self._handle
-        try:
-            # All of the file, and not just its header, so that damage is kept from the engine.
-            library.call("nvjpegJpegStreamParse", handle, pointer, length, 0, 0, state.parser)
-            answer = library.ask("nvjpegDecodeBatchedSupported", handle, state.parser)
-        except NvjpegError as error:
-            _raise_if_out_of_memory(error)
-            return Outcome.REFUSED
-        return Outcome.DECODED if answer == 0 else Outcome.UNSUPPORTED  # 0 does mean yes
+    def _foresee(self, tasks: Array) -> Array:
+        """The engine has limits of its own. All of a file is parsed, to keep damage from it."""
+        outcomes = np.full(len(tasks), Outcome.DECODED)
+        if self.name == ENGINE:
+            files = tasks[["file", "length"]].tolist()
+            with self._state() as state:
+                replies = np.array(self._library.screen(self._handle, state.parser, files))
+            statuses, answers = replies.T
+            _raise_if_out_of_memory(*statuses.tolist())
+            outcomes[answers != 0] = Outcome.UNSUPPORTED
+            outcomes[statuses != 0] = Outcome.REFUSED
+        return outcomes
 
     @contextlib.contextmanager
     def _state(self) -> Iterator[_State]:
@@ -127,7 +134,7 @@ class Decoder:
                 library.call("nvjpegDecodeBatchedPreAllocate", handle, decoder, *sizes)
             return _State(decoder, library.ask("nvjpegJpegStreamCreate", handle))
         except NvjpegError as error:
-            _raise_if_out_of_memory(error)
+            _raise_if_out_of_memory(error.status)
             raise
 
 
@@ -142,6 +149,6 @@ def decoder_of(device: Device, library: Nvjpeg, name: str) -> Decoder:
     return _DECODERS[key]
 
 
-def _raise_if_out_of_memory(error: NvjpegError) -> None:
-    if error.status == nvjpeg.STATUS_ALLOCATOR_FAILURE:
+def _raise_if_out_of_memory(*statuses: int) -> None:
+    if nvjpeg.STATUS_ALLOCATOR_FAILURE in statuses:
         raise OutOfMemory("memory for nvJPEG") from None

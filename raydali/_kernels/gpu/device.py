@@ -166,18 +166,22 @@ class Device:
         with self.batch():
             for block in {array.lease.block for array in arrays}:
                 block.settle()  # a consumer may have written to it
-            _, places = self._staging([array.shape for array in arrays], arrays[0].dtype)
-            self.gather([place.ctypes.data for place in places], arrays)
+            pinned, places = self._staging([array.shape for array in arrays], arrays[0].dtype)
+            self.gather(pinned.ctypes.data, arrays)
             self.wait()
         return places
 
-    def gather(self, addresses: Sequence[int], arrays: Sequence[DeviceArray]) -> None:
-        """Copies each of the contiguous `arrays` to its address, on either side of the bus."""
+    def gather(self, target: int, arrays: Sequence[DeviceArray]) -> None:
+        """Lays contiguous `arrays` end to end, on either side of the bus. Neighbours go as one."""
         self.hold(arrays)
-        stream = self.stream
-        for address, array in zip(addresses, arrays, strict=True):
+        lease, source, size = arrays[0].lease, arrays[0].address, 0
+        for array in arrays:
             assert array.flags.c_contiguous
-            self.move(address, array.address, array.nbytes, stream)
+            if array.lease is not lease or array.address != source + size:
+                self.move(target, source, size, self.stream)
+                target, lease, source, size = target + size, array.lease, array.address, 0
+            size += array.nbytes
+        self.move(target, source, size, self.stream)
 
     def move(self, target: int, source: int, size: int, stream: int) -> None:
         if size:

@@ -2,9 +2,12 @@
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from raydali import _native
 
 _HANDLE, _STATE, _PARSER = "nvjpegHandle_t", "nvjpegJpegState_t", "nvjpegJpegStream_t"
 _FORMAT = "nvjpegOutputFormat_t"
@@ -35,7 +38,7 @@ SIGNATURES = {
 }
 
 # Each is NVJPEG_ and its name in the header.
-BACKEND_DEFAULT, BACKEND_HARDWARE = 0, 3
+BACKEND_HYBRID, BACKEND_GPU_HYBRID, BACKEND_HARDWARE = 1, 2, 3
 OUTPUT_Y, OUTPUT_RGBI = 2, 5
 CSS_444 = 0
 FLAGS_BITSTREAM_STRICT, FLAGS_UPSAMPLING_WITH_INTERPOLATION = 4, 32
@@ -77,3 +80,13 @@ class Nvjpeg:
         answer = ctype(SIGNATURES[name][-1].removesuffix("*"))()
         self.call(name, *arguments, ctypes.byref(answer))
         return answer.value or 0
+
+    def screen(
+        self, handle: int, parser: int, files: Sequence[tuple[int, int]]
+    ) -> list[tuple[int, int]]:
+        """For each address and length: the status of parsing it, and 0 if it is supported."""
+        parse, supported = (
+            ctypes.cast(self._functions[name], ctypes.c_void_p).value or 0
+            for name in ("nvjpegJpegStreamParse", "nvjpegDecodeBatchedSupported")
+        )
+        return _native.screen(parse, supported, handle, parser, files)

@@ -11,7 +11,7 @@ from raydali._graph.samples import Array
 from raydali._kernels.cpu import Cpu
 from raydali._kernels.gpu import nvjpeg
 from raydali._kernels.gpu.backend import Gpu
-from raydali._kernels.gpu.decoder import CUDA, ENGINE, decoder_of
+from raydali._kernels.gpu.decoder import CUDA, ENGINE, HYBRID, decoder_of
 from raydali._kernels.gpu.device import Device
 from raydali._kernels.gpu.nvjpeg import Nvjpeg, NvjpegError
 from raydali._kernels.gpu.stack import GpuUnavailable
@@ -20,6 +20,7 @@ from raydali.types import INTERP_LINEAR
 
 _HEIGHT, _WIDTH = 120, 168
 _DECODER_LEVELS = 8  # far above what rounding explains, and far below any misplaced pixel
+_LARGE_BATCH = 128  # in a small one, the CUDA decoder leaves the Huffman codes to the CPU
 
 
 def start(threads: int, device_id: int | None, names: Sequence[str], library: Nvjpeg | None) -> Gpu:
@@ -27,20 +28,28 @@ def start(threads: int, device_id: int | None, names: Sequence[str], library: Nv
     gpu = Gpu(device, names[device.id], cpu, ())
     fault = _kernel_fault(gpu, cpu)
     if library and not fault:
-        last = decoder_of(device, library, CUDA)
-        try:
-            gpu.decoders = decoder_of(device, library, ENGINE), last
-            gpu.engine_fault = _decoder_fault(gpu, cpu)
-        except NvjpegError as error:
-            absent = error.status == nvjpeg.STATUS_ARCH_MISMATCH
-            gpu.engine_fault = "nvJPEG finds none on this GPU" if absent else str(error)
-        if gpu.engine_fault:
-            gpu.decoders = (last,)
-            fault = _decoder_fault(gpu, cpu)
+        fault = _choose_decoders(gpu, cpu, library)
     if fault:
         raise GpuUnavailable(f"{gpu} fails its check: {fault}. Run `raydali doctor`.")
     gpu.decoded.clear()
     return gpu
+
+
+def _choose_decoders(gpu: Gpu, cpu: Cpu, library: Nvjpeg) -> str:
+    """Puts the fastest that works before the hybrid decoder. Returns the fault, if none does."""
+    last = decoder_of(gpu.device, library, HYBRID)
+    for name in (ENGINE, CUDA):
+        try:
+            gpu.decoders = decoder_of(gpu.device, library, name), last
+            fault = _decoder_fault(gpu, cpu)
+        except NvjpegError as error:
+            absent = error.status == nvjpeg.STATUS_ARCH_MISMATCH
+            fault = "nvJPEG finds none on this GPU" if absent else str(error)
+        if not fault:
+            return ""
+        gpu.left_out[name] = fault
+    gpu.decoders = (last,)
+    return _decoder_fault(gpu, cpu)
 
 
 def _picture() -> Array:
@@ -49,32 +58,40 @@ def _picture() -> Array:
     return np.stack([2 * y, 40 + x, 250 - (x + y) // 2], axis=-1).astype(np.uint8)
 
 
+def _jpeg(progressive: bool = False) -> Array:
+    file = io.BytesIO()
+    Image.fromarray(_picture()).save(file, "JPEG", quality=90, progressive=progressive)
+    return np.frombuffer(file.getvalue(), np.uint8)
+
+
+def _whole(sources: Sequence[Array]) -> View:
+    return View.whole(sources, np.array([[_HEIGHT, _WIDTH, 3]] * len(sources)))
+
+
 def _kernel_fault(gpu: Gpu, cpu: Cpu) -> str:
-    whole = View.whole([_picture()], np.array([[_HEIGHT, _WIDTH, 3]]))
+    whole = _whole([_picture()])
     mean, scale = np.array([[[123.7, 116.3, 103.5]], [[0.017, 0.018, 0.019]]], np.float32)
     normalised = replace(whole, tone=Tone(mean, scale, np.dtype(np.float32)), layout="CHW")
     if _difference(gpu, cpu, normalised.flipped(np.array([[False, True]]))) != 0:
         return "it normalises a picture wrongly"
     begin, end, size = np.array([[[5, 9]], [[110, 150]], [[32, 48]]])
-    if (
-        not _difference(gpu, cpu, whole.resized(begin, end, size, np.array(INTERP_LINEAR), True))
-        <= 1
-    ):
-        return "it resizes a picture wrongly"
-    return ""
+    resized = whole.resized(begin, end, size, np.array(INTERP_LINEAR), True)
+    return "" if _difference(gpu, cpu, resized) <= 1 else "it resizes a picture wrongly"
 
 
 def _decoder_fault(gpu: Gpu, cpu: Cpu) -> str:
-    files = []
-    for progressive in (False, True):  # the second is for the CUDA decoder
-        file = io.BytesIO()
-        Image.fromarray(_picture()).save(file, "JPEG", quality=90, progressive=progressive)
-        files.append(np.frombuffer(file.getvalue(), np.uint8))
+    first, baseline = gpu.decoders[0].name, _jpeg()
     gpu.decoded.clear()
-    difference = _difference(gpu, cpu, View.whole(files, np.array([[_HEIGHT, _WIDTH, 3]] * 2)))
-    if not gpu.decoded[gpu.decoders[0].name]:
+    difference = _difference(gpu, cpu, _whole([baseline, _jpeg(progressive=True)]))
+    if not gpu.decoded[first]:
         return "it refuses a sound JPEG"
-    return "" if difference <= _DECODER_LEVELS else f"it decodes a JPEG {difference:g} levels off"
+    if difference > _DECODER_LEVELS:
+        return f"it decodes a JPEG {difference:g} levels off"
+    if first == CUDA:
+        alone, among = (gpu.render(_whole([baseline] * n)).on_host() for n in (1, _LARGE_BATCH))
+        if (np.asarray(among.data) != alone[0]).any():
+            return "its pixels depend on the size of the batch"
+    return ""
 
 
 def _difference(gpu: Gpu, cpu: Cpu, view: View) -> float:
