@@ -100,6 +100,11 @@ def verdicts(
 ) -> list[str | None]:
     """Decodes each JPEG whole: "" if it is good, else the cause. None for other or larger files."""
 
+def screen(
+    parse: int, supported: int, handle: int, parser: int, files: Sequence[tuple[int, int]], /
+) -> list[tuple[int, int]]:
+    """Calls these two of nvJPEG's functions on each address and length: a status and an answer."""
+
 def match_boxes(
     workers: Workers,
     boxes: Sequence[NDArray[np.float32]],

@@ -16,6 +16,7 @@ inline void require(bool condition, const char* message) {
 }
 
 void bind_boxes(nb::module_& module);
+void bind_nvjpeg(nb::module_& module);
 void bind_pixels(nb::module_& module);
 void bind_verdicts(nb::module_& module);
 

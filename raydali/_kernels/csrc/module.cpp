@@ -178,6 +178,7 @@ NB_MODULE(_native, module) {
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),
              "mean"_a, "scale"_a, "options"_a, "portable"_a = false);
   bind_boxes(module);
+  bind_nvjpeg(module);
   bind_pixels(module);
   bind_verdicts(module);
 }
