@@ -72,7 +72,9 @@ class Device:
         try:
             yield
         finally:
-            cuda.driver.ctxSetCurrent(before)
+            # GPU 0 is the default anyway, and CuPy binds a thread's context only the first time.
+            if before or self.id:
+                cuda.driver.ctxSetCurrent(before)
 
     def free_and_total(self) -> tuple[int, int]:
         """The bytes of the GPU's memory, whichever process holds them."""
