@@ -7,12 +7,12 @@ import torch
 
 from raydali.errors import PipelineError
 from raydali.plugin.base_iterator import LastBatchPolicy, _Iterator, _Pipelines
-from raydali.tensors import TensorList
+from raydali.tensors import Tensor, TensorList
 
-__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy"]
+__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy", "feed_ndarray"]
 
 
-class DALIGenericIterator(_Iterator[torch.Tensor]):
+class DALIGenericIterator(_Iterator[list[dict[str, torch.Tensor]]]):
     """Yields a list with a dictionary of tensors for each pipeline or shard.
 
     The tensors are the caller's to keep and to change. Outputs on a GPU are CUDA tensors, ready
@@ -44,8 +44,7 @@ class DALIGenericIterator(_Iterator[torch.Tensor]):
         # A copy, so that PyTorch's allocator knows every stream that the tensor is used on.
         array = output._dense()
         device = torch.device("cuda", array.device.id)
-        dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
-        tensor = torch.empty(array.shape, dtype=dtype, device=device)
+        tensor = torch.empty(array.shape, dtype=_torch_type(array), device=device)
         array.copy_to(tensor.data_ptr(), torch.cuda.current_stream(device).cuda_stream)
         return tensor
 
@@ -55,3 +54,32 @@ class DALIClassificationIterator(DALIGenericIterator):
 
     def __init__(self, pipelines: _Pipelines, *args: Any, **kwargs: Any) -> None:
         super().__init__(pipelines, ["data", "label"], *args, **kwargs)
+
+
+def feed_ndarray(
+    dali_tensor: Tensor | TensorList,
+    arr: torch.Tensor,
+    cuda_stream: torch.cuda.Stream | int | None = None,
+) -> torch.Tensor:
+    """Copies `dali_tensor` into `arr`, which has its shape and type, and returns `arr`.
+
+    Within one GPU the copy is queued on `cuda_stream`, by default the current one. Other copies,
+    and those to a tensor that is not contiguous, pass through the host and are done on return.
+    """
+    tensor = dali_tensor.as_tensor() if isinstance(dali_tensor, TensorList) else dali_tensor
+    array = tensor._array
+    if (array.shape, _torch_type(array)) != (arr.shape, arr.dtype):
+        raise PipelineError(
+            f"feed_ndarray cannot copy {array.dtype} of shape {array.shape} into {arr.dtype} of "
+            f"shape {tuple(arr.shape)}.\nGive it a tensor of the same shape and type."
+        )
+    gpu = torch.device("cuda", array.device.id) if tensor.device == "gpu" else None
+    if arr.device != gpu or not arr.is_contiguous():
+        return arr.copy_(torch.from_numpy(np.asarray(tensor)))
+    stream = torch.cuda.current_stream(gpu) if cuda_stream is None else cuda_stream
+    array.copy_to(arr.data_ptr(), stream if isinstance(stream, int) else stream.cuda_stream)
+    return arr
+
+
+def _torch_type(array: Any) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, array.dtype)).dtype

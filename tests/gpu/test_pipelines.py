@@ -191,6 +191,13 @@ def test_two_batches_at_once_share_no_stream_and_no_memory(double):
     assert (len(set(streams)), levels, devices) == (2, ({1}, {2}), ((2, 1), (2, 1)))
 
 
+@pytest.mark.parametrize(("before", "device_id", "after"), [(2, 0, 2), (1, 1, 1), (0, 0, 1)])
+def test_a_thread_keeps_its_gpu_and_a_context_for_cupy(double, before, device_id, after):
+    double.thread.context = before  # that of GPU n is n + 1, and 0 is none
+    open_gpu(1, device_id, decodes=False)
+    assert double.thread.context == after
+
+
 def test_a_tensor_list_goes_to_the_gpu_and_back(gpu):
     dense = np.arange(24, dtype=np.float16).reshape(2, 3, 4)
     for data in (dense, [dense[0], dense[1, :0], dense[1].T], np.array([True, False])):
@@ -254,6 +261,31 @@ def test_pytorch_gets_a_copy_on_its_own_stream_with_no_wait_for_the_device(
     for (batch,), (images, labels) in zip(batches, training(dataset).shard(), strict=True):
         np.testing.assert_array_equal(batch["data"], images.as_array())
         np.testing.assert_array_equal(batch["label"], labels.as_array())
+
+
+def test_feed_ndarray_fills_a_tensor_of_the_same_shape_and_type(double, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from raydali.plugin.pytorch import feed_ndarray
+
+    values = np.arange(6, dtype=np.int16).reshape(2, 3)
+    here = TensorList(Samples(values))
+    there = here.gpu()
+    for source in (here, here.as_tensor(), there):
+        target = torch.zeros(3, 2, dtype=torch.int16).T
+        assert feed_ndarray(source, target) is target
+        assert target.tolist() == values.tolist()
+    for wrong in (torch.zeros(2, 3), torch.zeros(4, 2, 3, dtype=torch.int16)):
+        with pytest.raises(PipelineError, match=r"cannot copy int16 of shape \(2, 3\) into"):
+            feed_ndarray(here, wrong)
+
+    class OnGpu(torch.Tensor):
+        device = torch.device("cuda", 0)
+
+    monkeypatch.setattr(double, "owns", lambda address, size: True)
+    target = feed_ndarray(there, torch.zeros(2, 3, dtype=torch.int16).as_subclass(OnGpu), 7)
+    assert not target.any()
+    double.run(7)
+    assert target.tolist() == values.tolist()
 
 
 @pytest.mark.gpu
