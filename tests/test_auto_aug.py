@@ -49,6 +49,13 @@ def test_an_own_augmentation_runs_on_its_samples_only_and_gets_its_arguments(pat
         assert heights.count(height) / 200 == pytest.approx(share, abs=0.11)
 
 
+def test_a_bin_with_a_fraction_is_rounded_whatever_the_sign(paths):
+    def painted(images):
+        return paint(images, magnitude_bin=images[0, 0, 0] * 0 + 1.6, num_magnitude_bins=3)
+
+    assert set(np.unique(augmented(painted, paths[:20]))) == {6, 14}
+
+
 def test_the_rounds_of_rand_augment_are_independent_even_with_a_seed(paths):
     results = augmented(
         lambda x: apply_rand_augment([a.invert, a.identity], x, 2, 0, seed=4), paths
@@ -108,6 +115,13 @@ def test_a_policy_in_a_branch_gives_the_same_samples(paths):
         (lambda x: apply_trivial_augment([fn.flip], x), "with @augmentation"),
         (lambda x: apply_trivial_augment([a.translate_x], x), "translate_x needs shape"),
         (lambda x: apply_trivial_augment([paint], x, extant=1), "Did you mean 'extent'"),
+        (lambda x: apply_auto_augment("svhn", x), "needs a Policy"),
+        (lambda x: augmentation(lambda images: images), "a function of the data and a parameter"),
+        (lambda x: augmentation(mag_rang=(0, 1)), "Did you mean 'mag_range'"),
+        (
+            lambda x: a.rotate(x, magnitude_bin=0, num_magnitude_bins=1, rotate_keep_size=False),
+            "no argument 'rotate_keep_size'",
+        ),
         (lambda x: Policy("own", 3, [[(a.rotate, 2, 1)]]), "probability of rotate must be 0 to 1"),
         (lambda x: Policy("own", 3, [[(a.rotate, 1, None)]]), "magnitude of rotate must be"),
         (

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -12,7 +12,7 @@ from raydali import types
 from raydali._checks import refuse_unknown, whole_number
 from raydali._graph.node import DataNode, Origin, constant
 from raydali.errors import PipelineError
-from raydali.fn import random
+from raydali.fn import cast, random
 from raydali.fn._arguments import numbers, per_sample
 from raydali.fn._warp import sampling
 
@@ -20,6 +20,7 @@ Function: TypeAlias = Callable[..., DataNode]
 Magnitudes: TypeAlias = tuple[float, float] | NDArray[Any]
 
 _KEEP: Any = object()
+_SHARED = ("fill_value", "interp_type", "shape")  # the arguments of the built-in effects
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,13 @@ class Augmentation:
         bins = whole_number("num_magnitude_bins", num_magnitude_bins)
         if not isinstance(magnitude_bin, DataNode):
             magnitude_bin = bin_number("magnitude_bin", magnitude_bin, bins)
-        choice = constant(magnitude_bin) * 2 + (random.coin_flip() if self.randomly_negate else 0)
+        # Whatever a policy hands to all of its augmentations may be handed to any one.
+        origin, known = Origin.here(self.name), {*_arguments(self), *_SHARED}
+        refuse_unknown(origin.operator, kwargs, known, origin.site)
+        number = cast(constant(magnitude_bin), dtype=types.INT32)  # a fraction would pick the sign
+        choice = number * 2 + (random.coin_flip() if self.randomly_negate else 0)
         steps = [Step(self, n, bins, negated) for n in range(bins) for negated in (False, True)]
-        return apply(Origin.here(self.name), data, choice, steps, kwargs)
+        return apply(origin, data, choice, steps, kwargs)
 
 
 @overload
@@ -97,8 +102,15 @@ def augmentation(function: Function | None = None, name: str | None = None, **se
         param_device: A hint with no effect, since each operator fetches its own arguments.
         name: The default is the function's.
     """
+    origin, known = Origin.here("augmentation"), {field.name for field in fields(Augmentation)}
+    refuse_unknown(origin.operator, settings, known - {"op"}, origin.site)
 
     def decorate(op: Function) -> Augmentation:
+        try:
+            inspect.signature(op).bind_partial("data", "parameter")
+        except TypeError:
+            cause = f"it needs a function of the data and a parameter, not {op!r:.80}"
+            raise PipelineError(f"{origin}: {cause}.") from None
         return Augmentation(op, name or op.__name__, **settings)
 
     return decorate if function is None else decorate(function)
@@ -202,7 +214,7 @@ def _built_in(
     return DataNode("augment", (data,), args, origin, data.device)
 
 
-def _arguments(what: Augmentation) -> list[str]:
+def _arguments(what: Augmentation) -> Sequence[str]:
     if isinstance(what.op, Effect):
-        return ["fill_value", "interp_type", "shape"]
+        return _SHARED
     return list(inspect.signature(what.op).parameters)[2:]

@@ -1,7 +1,8 @@
 """The standard augmentations. `rotate.augmentation(mag_range=(0, 90))` makes a variant of one.
 
 Those that warp take `fill_value` and `interp_type`. `translate_x` and `translate_y` move by a share
-of `shape`, and their `_no_shape` forms by pixels.
+of `shape`, and their `_no_shape` forms by pixels. The four plain functions are the `mag_to_param`
+that a variant may need, under DALI's names.
 """
 
 from typing import Any
@@ -31,23 +32,18 @@ __all__ = [
     "shift_enhance_range",
     "solarize",
     "solarize_add",
-    "solarize_add_shift",
     "translate_x",
     "translate_x_no_shape",
     "translate_y",
     "translate_y_no_shape",
-    "warp_x_param",
-    "warp_y_param",
 ]
 
 
-def warp_x_param(magnitude: float) -> tuple[float, float]:
-    """A shear or a translation along x."""
+def _along_x(magnitude: float) -> tuple[float, float]:
     return magnitude, 0
 
 
-def warp_y_param(magnitude: float) -> tuple[float, float]:
-    """A shear or a translation along y."""
+def _along_y(magnitude: float) -> tuple[float, float]:
     return 0, magnitude
 
 
@@ -73,27 +69,19 @@ def poster_mask_uint8(magnitude: float) -> int:
     return 256 - (256 >> min(max(round(magnitude), 1), 8))
 
 
-def solarize_add_shift(magnitude: float) -> int:
+def _lift(magnitude: float) -> int:
     """What is added to the levels below 128."""
     if not 0 <= magnitude < 128:
         raise PipelineError(f"the magnitude of solarize_add must be 0 to 127, not {magnitude}.")
     return int(magnitude)
 
 
-shear_x = Augmentation(Effect("shear", 2), "shear_x", (0, 0.3), True, warp_x_param)
-shear_y = Augmentation(Effect("shear", 2), "shear_y", (0, 0.3), True, warp_y_param)
-translate_x = Augmentation(
-    Effect("translate_by_width", 2), "translate_x", (0, 1), True, warp_x_param
-)
-translate_y = Augmentation(
-    Effect("translate_by_height", 2), "translate_y", (0, 1), True, warp_y_param
-)
-translate_x_no_shape = Augmentation(
-    Effect("translate", 2), "translate_x", (0, 250), True, warp_x_param
-)
-translate_y_no_shape = Augmentation(
-    Effect("translate", 2), "translate_y", (0, 250), True, warp_y_param
-)
+shear_x = Augmentation(Effect("shear", 2), "shear_x", (0, 0.3), True, _along_x)
+shear_y = Augmentation(Effect("shear", 2), "shear_y", (0, 0.3), True, _along_y)
+translate_x = Augmentation(Effect("translate_by_width", 2), "translate_x", (0, 1), True, _along_x)
+translate_y = Augmentation(Effect("translate_by_height", 2), "translate_y", (0, 1), True, _along_y)
+translate_x_no_shape = Augmentation(Effect("translate", 2), "translate_x", (0, 250), True, _along_x)
+translate_y_no_shape = Augmentation(Effect("translate", 2), "translate_y", (0, 250), True, _along_y)
 rotate = Augmentation(Effect("rotate"), "rotate", (0, 30), True)
 brightness = Augmentation(Effect("brightness"), "brightness", (0, 0.9), True, shift_enhance_range)
 contrast = Augmentation(Effect("contrast"), "contrast", (0, 0.9), True, shift_enhance_range)
@@ -101,9 +89,7 @@ color = Augmentation(Effect("color"), "color", (0, 0.9), True, shift_enhance_ran
 sharpness = Augmentation(Effect("sharpness", 9), "sharpness", (0, 0.9), True, sharpness_kernel)
 posterize = Augmentation(Effect("posterize"), "posterize", (0, 4), False, poster_mask_uint8)
 solarize = Augmentation(Effect("solarize"), "solarize", (256, 0))
-solarize_add = Augmentation(
-    Effect("solarize_add"), "solarize_add", (0, 110), False, solarize_add_shift
-)
+solarize_add = Augmentation(Effect("solarize_add"), "solarize_add", (0, 110), False, _lift)
 invert = Augmentation(Effect("invert", 0), "invert")
 equalize = Augmentation(Effect("equalize", 0), "equalize")
 auto_contrast = Augmentation(Effect("auto_contrast", 0), "auto_contrast")

@@ -8,6 +8,7 @@ from raydali.auto_aug import augmentations as a
 from raydali.auto_aug._found import FOUND
 from raydali.auto_aug._policy import Policy, Stage, follow
 from raydali.auto_aug._suites import Reach, original_suite, translations
+from raydali.errors import PipelineError
 from raydali.fn._arguments import PerSample
 from raydali.types import DALIInterpType
 
@@ -70,6 +71,11 @@ def apply_auto_augment(
     policy: Policy, data: DataNode, seed: int | None = None, **kwargs: Any
 ) -> DataNode:
     """Applies `policy`. Each of its augmentations gets those of `kwargs` that it takes."""
+    if not isinstance(policy, Policy):
+        raise PipelineError(
+            f"apply_auto_augment needs a Policy, not {policy!r:.80}.\n"
+            "For one that has a name, call auto_augment(data, policy_name)."
+        )
     return follow(policy, data, seed, kwargs)
 
 
