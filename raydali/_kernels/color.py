@@ -77,7 +77,7 @@ def brightness_contrast(
     middle = context.rows("contrast_center", center, 1)
     lift = context.rows("brightness_shift", shift, 1) * np.float32(_white(target))
     lines = np.stack([gain * slope, lift + gain * (middle - slope * middle)], axis=-1)
-    return _by_value(images, lambda values: context.backend.mix(values, lines, target))
+    return _by_value(_named(images), lambda values: context.backend.mix(values, lines, target))
 
 
 def _white(dtype: np.dtype[Any]) -> int:
@@ -121,7 +121,7 @@ def lookup_table(
 
 def _mixed(context: Context, images: Samples, matrices: Array, dtype: np.dtype[Any]) -> Samples:
     """`Backend.mix`, for any axes before the channels."""
-    _, after, columns = matrices.shape
+    images, (_, after, columns) = _named(images), matrices.shape
     require(
         np.array([image.shape[-1:] == (columns - 1,) for image in images])
         & (images.layout[-1:] in ("", "C")),
@@ -132,6 +132,11 @@ def _mixed(context: Context, images: Samples, matrices: Array, dtype: np.dtype[A
     )
     result = context.backend.mix(_as_images(images, columns - 1), matrices, dtype)
     return _reshaped(result, [(*image.shape[:-1], after) for image in images], images.layout)
+
+
+def _named(images: Samples) -> Samples:
+    """As in DALI, three axes without names are taken for an image's, and stay so."""
+    return Samples(images.data, images.layout or "HWC" * (images[0].ndim == 3))
 
 
 def _by_value(data: Samples, work: Callable[[Samples], Samples]) -> Samples:

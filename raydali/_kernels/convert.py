@@ -7,7 +7,7 @@ import numpy as np
 
 from raydali._graph.samples import Array, Samples
 from raydali._kernels.registry import Argument, Context, kernel, require
-from raydali._kernels.saturate import saturate
+from raydali._kernels.saturate import as_fill, saturate
 from raydali._kernels.view import Tone, View
 
 
@@ -34,6 +34,8 @@ def normalize(
             f"{name} has {count} values, and needs one, or one for each of the image's channels",
         )
     require(spreads != 0, "std must not be 0")
+    if padding is not None:
+        padding = float(as_fill(np.array(padding), np.dtype(dtype)))
     # scale * (x - mean) / std + shift, as one subtraction and one multiplication.
     factors: Array = np.float32(scale) / spreads
     tone = Tone(means - np.float32(shift) / factors, factors, np.dtype(dtype), padding)

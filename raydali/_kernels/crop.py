@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali._graph.draws import Draws
-from raydali._graph.samples import Samples
+from raydali._graph.samples import SampleError, Samples
 from raydali._kernels.registry import Argument, Context, kernel, require
 from raydali._kernels.saturate import round_half_away
 from raydali._kernels.view import MAX_PIXELS, View
 from raydali._kernels.windows import image_window
+
+_MOST_ATTEMPTS = 10_000  # they are all drawn at once
 
 
 @kernel("flip", fuses=True)
@@ -80,6 +82,8 @@ def random_windows(
     attempts: int,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The corner and the size of a random window in each image, distributed as in DALI."""
+    if attempts > _MOST_ATTEMPTS:
+        raise SampleError(0, f"num_attempts must be {_MOST_ATTEMPTS:,} at most")
     # Two numbers place the window. Each further pair is an attempt at its size; the first that
     # fits is taken.
     numbers = context.uniform(draws, 2 + 2 * attempts)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from raydali._graph.draws import Draws
-from raydali._graph.samples import Array, Samples
+from raydali._graph.samples import Array, SampleError, Samples
 from raydali._kernels.registry import Argument, Context, kernel, require
 
 _WIDEST = 8191
@@ -16,6 +16,8 @@ def gaussian_blur(
     context: Context, data: Samples, *, sigma: Argument, window_size: Argument, dtype: str | None
 ) -> Samples:
     axes = [axis for axis in range(data[0].ndim) if data.layout[axis : axis + 1] not in ("C", "F")]
+    if not axes:
+        raise SampleError(0, f"its input has shape {data[0].shape}, and no axis to blur along")
     sigmas = context.rows("sigma", sigma, len(axes))
     sizes = context.rows("window_size", window_size, len(axes))
     require((sigmas >= 0) & (sizes >= 0) & (sigmas + sizes > 0), "sigma or window_size must be > 0")

@@ -9,10 +9,11 @@ from raydali._kernels.crop import random_windows
 from raydali._kernels.decode import image_shapes
 from raydali._kernels.registry import Argument, Context, kernel, require
 from raydali._kernels.saturate import round_half_away, saturate
-from raydali._kernels.view import MAX_PIXELS, View
+from raydali._kernels.view import View
+from raydali._kernels.warp import require_possible
 from raydali.types import INTERP_LINEAR, INTERP_TRIANGULAR, DALIInterpType
 
-_FARTHEST = 1 << 24  # single precision tells no pixels apart beyond this
+_MARGIN = 1 << 16  # how far a region may stick out, since the filter is summed over all of it
 
 
 @kernel("peek_image_shape")
@@ -52,7 +53,7 @@ def resize(
         unit = end if roi_relative else np.float32(1)
         begin = context.rows("roi_start", roi_start, 2) * unit
         end = context.rows("roi_end", roi_end, 2) * unit
-        sound = (begin != end) & (np.maximum(abs(begin), abs(end)) <= _FARTHEST)
+        sound = (begin != end) & (np.maximum(abs(begin), abs(end)) <= view.size + _MARGIN)
         require(sound, "roi_start and roi_end must differ, and lie near the image")
 
     limit = context.rows("max_size", max_size, 2)
@@ -115,7 +116,7 @@ def _resample(
     mag_filter: Argument,
     antialias: bool,
 ) -> View:
-    require(size.prod(axis=1) <= MAX_PIXELS, f"an image may have {MAX_PIXELS:,} pixels at most")
+    require_possible(size)
     filters = np.where(
         size < abs(end - begin),
         context.rows("min_filter", min_filter, 1, np.int64),

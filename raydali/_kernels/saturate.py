@@ -1,4 +1,4 @@
-"""The one rule for converting numbers to another type."""
+"""The rules for converting numbers to another type."""
 
 from typing import Any
 
@@ -28,3 +28,10 @@ def saturate(values: Array, dtype: np.dtype[Any]) -> Array:
         # The largest 64-bit integers have no float, so clamping to them would overflow.
         clamped = np.asarray(np.clip(rounded, least, most)).astype(dtype)
         return np.where(rounded >= float(most), dtype.type(most), clamped)
+
+
+def as_fill(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`values` as DALI pads with them: truncated and wrapped, so -1 is 255 in an 8-bit mask."""
+    if dtype.kind not in "iu":
+        return saturate(values, dtype)
+    return saturate(np.trunc(values), np.dtype(np.int64)).astype(dtype)

@@ -1,6 +1,5 @@
 """`fn.normalize`: removing the mean and the spread, whether they are given or measured."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -30,20 +29,29 @@ def standardize(
     shaped = [given for given in (mean, stddev) if given is not None and given[0].ndim]
     for given in shaped:
         _require_broadcast(given, shapes)
-    if axes is None:  # those along which all that is given has a single value
-        reduced = tuple(a for a in range(ndim) if all(given[0].shape[a] == 1 for given in shaped))
+    if stddev is not None:
+        require(np.array([(own >= 0).all() for own in stddev]), "stddev must be 0 or more")
+
+    along = np.ones(shapes.shape, bool)  # for each sample, the axes that it is measured along
+    if axes is None:
+        for given in shaped:
+            along &= np.array([values.shape for values in given]) == 1
     else:
         numbers = axes_named(axes, data.layout) if isinstance(axes, str) else axes
-        reduced = tuple({axis_of(axis, ndim) for axis in numbers})
+        along &= np.isin(range(ndim), [axis_of(axis, ndim) for axis in numbers])
     if batch:
-        kept = np.delete(shapes, reduced, axis=1)
+        along &= along.all(axis=0)
+        kept = shapes[:, ~along[0]]
         require(kept == kept[0], "with batch=True, the axes that are kept must agree in extent")
-    counts = [math.prod(sample.shape[axis] for axis in reduced) for sample in data]
+    reduced = [tuple(np.flatnonzero(row).tolist()) for row in along]
+    counts = shapes.prod(axis=1, where=along, dtype=np.int64).tolist()
 
     def averages(values: Callable[[int], Array], lost: int) -> Sequence[Array]:
         """Of `values(sample)` over the reduced axes, with `lost` degrees of freedom."""
+        # NumPy adds up in the order of memory, which a cache or the rest of the batch can change.
         sums = context.cpu.each(
-            lambda i: values(i).sum(reduced, np.float64, keepdims=True), range(len(data))
+            lambda i: np.asarray(values(i), order="C").sum(reduced[i], np.float64, keepdims=True),
+            range(len(data)),
         )
         pairs = [(sum(sums), sum(counts))] * len(data) if batch else zip(sums, counts, strict=True)
         return [np.asarray(total / (n - lost) if n > lost else 0 * total) for total, n in pairs]

@@ -7,6 +7,8 @@ import numpy as np
 from raydali._graph.samples import Array, SampleError, Samples
 from raydali._kernels.registry import Argument, Context, kernel, require
 
+_MOST_DIMENSIONS = 6  # as in DALI
+
 
 @kernel("combine_transforms")
 def combine(context: Context, *transforms: Samples, reverse: bool) -> Samples:
@@ -103,7 +105,9 @@ def _ndim(context: Context, given: Sequence[Samples]) -> int | None:
 
 
 def _diagonal(factors: Array) -> Array:
-    matrices: Array = factors[:, None] * np.eye(factors.shape[1])
+    if (ndim := factors.shape[1]) > _MOST_DIMENSIONS:
+        raise SampleError(0, f"a transform has {_MOST_DIMENSIONS} dimensions at most, not {ndim:,}")
+    matrices: Array = factors[:, None] * np.eye(ndim)
     return matrices
 
 

@@ -7,6 +7,8 @@ from raydali._kernels.registry import Argument, Context, kernel, require
 from raydali._kernels.saturate import round_half_away
 from raydali._kernels.view import MAX_PIXELS
 
+_LONGEST = 1 << 24  # single precision tells no pixels apart beyond this
+
 
 @kernel("warp_affine", anywhere=True)
 def warp_affine(
@@ -66,7 +68,18 @@ def sizes_of(images: Samples) -> Array:
             "image in HWC layout"
         ),
     )
-    return np.array([image.shape[:2] for image in images])
+    sizes = np.array([image.shape[:2] for image in images])
+    require(sizes <= _LONGEST, f"its input may have {_LONGEST:,} pixels on a side at most")
+    return sizes
+
+
+def require_possible(sizes: Array) -> None:
+    """Refuses to make images of these heights and widths, if they are empty or huge."""
+    require(sizes >= 1, "size must be 1 or more")
+    require(
+        (sizes.prod(axis=1, dtype=float) <= MAX_PIXELS) & (sizes.max(axis=1) <= _LONGEST),
+        f"an image may have {MAX_PIXELS:,} pixels at most, and {_LONGEST:,} on a side",
+    )
 
 
 def rotations(degrees: Array, before: Array, after: Array) -> Array:
@@ -98,7 +111,6 @@ def warped(
 ) -> Samples:
     """`Backend.warp`, with the sizes rounded and checked."""
     sides = round_half_away(sizes.astype(np.float64))
-    require(sides >= 1, "size must be 1 or more")
-    require(sides.prod(axis=1) <= MAX_PIXELS, f"an image may have {MAX_PIXELS:,} pixels at most")
+    require_possible(sides)
     result_type, each = np.dtype(dtype or images[0].dtype), np.full(len(images), linear)
     return context.backend.warp(images, matrices, sides.astype(np.int64), each, fill, result_type)

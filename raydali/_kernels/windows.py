@@ -5,7 +5,7 @@ import numpy as np
 from raydali._graph.samples import Array, SampleError, Samples
 from raydali._kernels.batchwise import axes_named, repeated, samplewise
 from raydali._kernels.registry import Argument, Context, kernel, require
-from raydali._kernels.saturate import round_half_away, saturate
+from raydali._kernels.saturate import as_fill, round_half_away, saturate
 from raydali._kernels.view import MAX_PIXELS, View
 
 _MOST_VALUES = 4 * MAX_PIXELS  # in a padded sample
@@ -30,8 +30,9 @@ def window(
             f"{shapes[i].tolist()}. Make it smaller, or set out_of_bounds_policy"
         ),
     )
+    counts = np.maximum(end - begin, 1).prod(axis=1, dtype=float)  # an empty axis excuses no other
     require(
-        fits.all(axis=1) | ((end - begin).prod(axis=1, dtype=float) <= _MOST_VALUES),
+        fits.all(axis=1) | (counts <= _MOST_VALUES),
         f"a padded sample may have {_MOST_VALUES:,} values at most",
     )
     if isinstance(data, View):  # of which only the part that is needed is rendered
@@ -85,10 +86,10 @@ def _folded(begin: int, end: int, extent: int, policy: str) -> Array:
 
 def _fills(context: Context, fill: Argument, samples: Samples) -> Array:
     """One value or one for each channel, shaped to broadcast over each sample."""
-    values = saturate(context.rows("the fill", fill, dtype=np.float64), samples[0].dtype)
+    values = as_fill(context.rows("the fill", fill, dtype=np.float64), samples[0].dtype)
     if (count := values.shape[1]) == 1:
         return values[:, 0]
-    (axis,) = axes_named("C", samples.layout)
+    (axis,) = axes_named("C", samples.layout) if samples.layout else [samples[0].ndim - 1]
     channels = _shapes(samples)[:, axis]
     require(channels == count, lambda i: f"the fill has {count} values for {channels[i]} channels")
     return values.reshape(len(values), count, *[1] * (samples[0].ndim - 1 - axis))
@@ -123,8 +124,12 @@ def slice_(
     axes: Argument | str | None,
     policy: str,
     fill_values: tuple[float, ...],
+    wraps: bool = False,
 ) -> Samples | View:
-    """`start` and `stop` each name the user's argument, and say whether its floats are shares."""
+    """`start` and `stop` each name the user's argument, and say whether its floats are shares.
+
+    Unless the fill `wraps`, it is rounded and clamped, as in DALI's NumPy reader.
+    """
     shapes = _shapes(data)
     if axes is None:
         axes = "WH" if data.layout else (1, 0)
@@ -150,6 +155,8 @@ def slice_(
     begin = _placed(0 * shapes, chosen, round_half_away(first))
     end = _placed(shapes, chosen, round_half_away(last))
     require(end >= begin, "the slice ends before it starts")
+    if not wraps and isinstance(data, Samples):
+        fill_values = tuple(saturate(np.array(fill_values), data[0].dtype).tolist())
     return window(context, data, begin, end, policy, fill_values)
 
 
@@ -170,7 +177,7 @@ def pad(
     step = context.rows("align", align, chosen.shape[1], np.int64)
     require(step > 0, "align must be 1 or more")
     least = np.where(least > 0, least, shapes.max(axis=0)[chosen])
-    extents = np.maximum(np.take_along_axis(shapes, chosen, axis=1), least)
+    extents = np.clip(least, np.take_along_axis(shapes, chosen, axis=1), _FARTHEST)
     end = _placed(shapes, chosen, -(-extents // step) * step)
     return window(context, data, 0 * shapes, end, "constant", fill_value)
 
@@ -219,7 +226,8 @@ def erase(
     centered: bool,
     fill_value: Argument,
 ) -> Samples:
-    ndim = data[0].ndim
+    if not (ndim := data[0].ndim):
+        raise SampleError(0, "its input is a scalar, and has no region to erase")
     if axes is None:
         axes = data.layout.replace("C", "") or tuple(range(ndim))
     chosen = _axes(context, axes, data.layout, ndim)[:1]

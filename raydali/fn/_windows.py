@@ -83,6 +83,7 @@ def slice(
         **window,
         policy=bounds_policy(out_of_bounds_policy),
         fill_values=numbers("fill_values", fill_values),
+        wraps=True,
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import encode, picture, run, write_files
 
-from raydali import _native, fn, types
+from raydali import Pipeline, _native, fn, types
 from raydali.errors import PipelineError
 
 LABELS = np.array([0, 3, 77, 255], np.uint8)
@@ -88,6 +88,57 @@ def test_noise_depends_on_the_position_and_not_on_the_batch(masks):
     assert not np.array_equal(four[0], four[2])
 
 
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda x, u: fn.resize(x, size=fn.stack(u * 9 + 1, u * 20 + 1)),
+        lambda x, u: fn.resize(fn.flip(x, horizontal=u > 0.5), size=7, dtype=types.FLOAT),
+        lambda x, u: fn.crop_mirror_normalize(x, crop=5, std=u + 1, out_of_bounds_policy="edge"),
+        lambda x, u: fn.crop_mirror_normalize(x, mean=u, dtype=types.INT8, pad_output=True),
+        lambda x, u: fn.rotate(x, angle=u * 400, fill_value=9),
+        lambda x, u: fn.paste(x, ratio=1 + u, fill_value=5),
+        lambda x, u: fn.brightness_contrast(x, brightness=u + 0.5, contrast=u * 2),
+        lambda x, u: fn.gaussian_blur(x, sigma=u + 0.1),
+        lambda x, u: fn.normalize(x, mean=x[:, :1, :1]),
+    ],
+)
+def test_a_sample_is_the_same_alone_and_among_other_shapes(transform):
+    shapes = [(1, 3, 3), (9, 12, 3), (1, 1, 1), (8, 1, 4), (6, 6, 9), (13, 9, 1), (5, 5, 3)]
+    images = [np.random.default_rng(0).integers(0, 256, shape, np.uint8) for shape in shapes]
+
+    def results(batch_size):
+        with Pipeline(batch_size, 1, seed=1) as pipe:
+            x = fn.external_source(lambda s: images[s.idx_in_epoch % 7], batch=False, layout="HWC")
+            pipe.set_outputs(transform(x, fn.random.uniform(range=[0, 1])))
+        return [np.array(sample) for _ in range(7 // batch_size) for sample in pipe.run()[0]]
+
+    for alone, together in zip(results(1), results(7), strict=True):
+        np.testing.assert_array_equal(alone, together, strict=True)
+
+
+def test_any_number_of_channels_is_resized_as_each_would_be(masks):
+    planes = np.random.default_rng(0).integers(0, 256, (9, 12, 6), np.uint8)
+
+    def graph(files):
+        return [
+            fn.resize(part, size=[5, 170]) for part in (planes, planes[..., :3], planes[..., 3:])
+        ]
+
+    whole, *halves = (output[0] for output in run(graph, masks))
+    np.testing.assert_array_equal(whole, np.dstack(halves))
+
+
+def test_normalize_does_not_depend_on_the_order_in_memory(masks):
+    values = np.random.default_rng(0).normal(size=(60, 70))
+
+    def graph(files):
+        plain, turned = (types.Constant(v, types.FLOAT64) for v in (values, values.T.copy()))
+        both = plain, fn.transpose(turned, perm=[1, 0])
+        return [fn.normalize(data, axes=0, dtype=types.FLOAT64) for data in both]
+
+    np.testing.assert_array_equal(*run(graph, masks))
+
+
 @pytest.mark.parametrize("operator", [fn.crop, fn.crop_mirror_normalize])
 def test_renamed_arguments_work_with_a_warning(masks, operator):
     def graph(files):
@@ -111,6 +162,15 @@ def test_renamed_arguments_work_with_a_warning(masks, operator):
         (lambda x: fn.slice(x, start=1, axes=[0, -3]), "an axis is given twice"),
         (lambda x: fn.slice(x, start=1, axis_names="D"), "has no axis 'D'"),
         (lambda x: fn.slice(x, shape=1e30, out_of_bounds_policy="wrap"), "values at most"),
+        (lambda x: fn.slice(x, shape=[0, 1e12], out_of_bounds_policy="wrap"), "values at most"),
+        (lambda x: fn.pad(x, shape=2**62 + 1, align=2**62), "values at most"),
+        (lambda x: fn.erase(x[0, 0, 0], shape=1), "no region to erase"),
+        (lambda x: fn.gaussian_blur(x[0, 0, 0], sigma=1), "no axis to blur"),
+        (lambda x: fn.resize(x, size=[1, 2**28]), "on a side"),
+        (lambda x: fn.resize(x, size=1, roi_start=0, roi_end=2**24), "near the image"),
+        (lambda x: fn.random_resized_crop(x, size=4, num_attempts=10**9), "10,000 at most"),
+        (lambda x: fn.normalize(x, stddev=x * 0.0 / 0), "stddev must be 0 or more"),
+        (lambda x: fn.transforms.translation(offset=x), "6 dimensions at most"),
         (lambda x: fn.pad(x, align=2**40), "values at most"),
         (lambda x: fn.paste(x, ratio=1e30, fill_value=0), "values at most"),
         (lambda x: fn.paste(x, ratio=0.5, fill_value=0), "ratio must be 1 or more"),

@@ -61,7 +61,7 @@ POLICIES = ["pad", "trim_to_shape", "edge", "clamp", "reflect", "reflect_101", "
         "fn.slice(x, start=[1], shape=[1], axes=fn.stack(n % 3))",
         "fn.slice(x[0, :, 0], start=n, shape=3, axes=0)",
         "fn.slice(x, start=[60, 0], shape=[9, 9], out_of_bounds_policy='trim_to_shape')",
-        "fn.slice(x, start=[-300, 2], shape=[9, 9], out_of_bounds_policy='pad', fill_values=7)",
+        "fn.slice(x, start=[-300, 2], shape=[9, 9], out_of_bounds_policy='pad', fill_values=-1)",
         "fn.slice(x, start=[-3, 2], shape=[9, 99], out_of_bounds_policy='pad', "
         "fill_values=[1, 2, 3])",
         "fn.slice(fn.crop_mirror_normalize(x, pad_output=True), start=[2, 3], shape=[9, 20])",
@@ -84,6 +84,12 @@ POLICIES = ["pad", "trim_to_shape", "edge", "clamp", "reflect", "reflect_101", "
         "centered_anchor=True, fill_value=0.5)",
         "fn.erase(x, anchor=[0.5, 0], shape=[9, 2], axes=[1, 2], normalized_anchor=True)",
         "fn.erase(x, shape=[9, 2])",
+        "fn.erase(x, shape=[9, 2], fill_value=[123.675, -2.7, 300])",
+        "fn.pad(x, fill_value=-1)",
+        "fn.crop_mirror_normalize(x, crop=[70, 70], out_of_bounds_policy='pad', fill_values=-1, "
+        "pad_output=True, dtype=UINT8)",
+        "fn.slice(fn.reshape(x, src_dims=[0, 1, 2]), shape=[70, 70], out_of_bounds_policy='pad', "
+        "fill_values=[1, 2, 3])",
         "fn.lookup_table(x, keys=[0, 100, 101, 100], values=[1, 2, 3.5, 4], default_value=-1)",
         "fn.lookup_table(x, keys=list(range(256)), values=list(range(300, 44, -1)), dtype=UINT8)",
         "fn.lookup_table(x * 300 - 600, keys=[0, 30000], values=[5, 6], dtype=INT16)",
@@ -123,6 +129,8 @@ CONVERSIONS = itertools.permutations(["RGB", "BGR", "YCbCr", "GRAY"], 2)
             for old, new in CONVERSIONS
         ),
         "fn.gaussian_blur(x, sigma=1.5)",
+        "fn.gaussian_blur(fn.brightness(fn.reshape(x, src_dims=[0, 1, 2])), sigma=1.5)",
+        "fn.gaussian_blur(fn.hsv(fn.reshape(x, src_dims=[0, 1, 2])), sigma=1.5)",
         "fn.gaussian_blur(x, window_size=[3, 11])",
         "fn.gaussian_blur(x, sigma=u * 4, window_size=n * 2 + 1)",
         "fn.normalize(x, scale=64, shift=128, dtype=UINT8)",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,15 +30,25 @@ def render(view: View, cpu: Cpu) -> Samples:
             target[..., used:] = saturate(np.array(tone.padding), dtype)
         targets = [target[..., :used] for target, used in zip(targets, channels, strict=True)]
 
-    if source_type != np.uint8 or max(channels) > _native.MAX_CHANNELS:
+    if source_type != np.uint8:
         cpu.each(lambda i: _finish(view, i, _resample(view, i), targets[i]), range(len(targets)))
-    elif tone is None or dtype in (np.float32, np.float16):
+    elif max(channels) <= _native.MAX_CHANNELS and (tone is None or dtype.char in "ef"):
         _render_natively(view, targets, cpu)
     else:
         pixels = [np.empty(target.shape, np.uint8) for target in targets]
-        _render_natively(view, pixels, cpu)
+        _render_in_parts(view, pixels, cpu)
         cpu.each(lambda i: _finish(view, i, pixels[i], targets[i]), range(len(targets)))
     return result
+
+
+def _render_in_parts(view: View, targets: list[Array], cpu: Cpu) -> None:
+    """Without the tone, and a few channels at a time: so any number of them is rounded alike."""
+    step = _native.MAX_CHANNELS
+    for first in range(0, view.channels.max(), step):
+        part, having = slice(first, first + step), np.flatnonzero(view.channels > first).tolist()
+        sources = [s[..., part] if s.ndim == 3 else s for s in (view.sources[i] for i in having)]
+        own = replace(view, sources=sources, axes=view.axes[having], tone=None)
+        _render_natively(own, [targets[i][..., part] for i in having], cpu)
 
 
 def _render_natively(view: View, targets: list[Array], cpu: Cpu) -> None:
