@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -41,9 +42,11 @@ def check_of(
         raise PipelineError(
             "--key is for tar, TFRecord and Parquet files.\nRemove it, or add --format."
         )
-    where = {"folder": "file_root", "list": "file_list", "image": "files"}[kind]
+    where: dict[str, Any] = {"file_root" if kind == "folder" else "file_list": target}
+    if kind == "image":
+        where = {"files": [target] if "://" in target else glob.glob(target) or [target]}
     with Pipeline() as pipe:
-        pipe.set_outputs(fn.decoders.image(fn.readers.file(**{where: target, **arguments})[0]))
+        pipe.set_outputs(fn.decoders.image(fn.readers.file(**{**where, **arguments})[0]))
     return Check.of(pipe)
 
 
@@ -133,7 +136,7 @@ def _features(file: File) -> list[str]:
     assert isinstance(part, Records)
     bounds = part.bounds[: _LOOKED_AT + 1]
     names: dict[str, None] = {}
-    for record in archives.fetch(file, part.packed, np.column_stack([bounds[:-1], bounds[1:]])):
+    for record in archives.fetch(file, part.packed, np.column_stack([bounds[:-1], bounds[1:]]))():
         with contextlib.suppress(Malformed, ValueError):
             names |= dict.fromkeys(example.lists_in(payload(record.data)))
     return sorted(names)

@@ -103,7 +103,7 @@ def test_a_file_list_is_checked_with_its_unreadable_files(tmp_path, capsys):
     checked, found = check(capsys, "list.txt", "file_root=images")
     assert (checked, list(found)) == (4, ["images/cut.jpg", "images/folder.jpg", "images/gone.jpg"])
     assert re.fullmatch("it cannot be read .*: No such file or directory", found["images/gone.jpg"])
-    assert list(check(capsys, "images/cut.jpg")[1]) == ["images/cut.jpg"]
+    assert list(check(capsys, "images/c*.jpg")[1]) == ["images/cut.jpg"]
 
 
 def test_the_exclude_list_overwrites_nothing_else(dataset, tmp_path, capsys):

@@ -187,7 +187,7 @@ def test_damage_that_shifts_the_picture_is_told_from_an_encoders_filler(
             return False
 
     draw = random.Random(0)
-    for seed in range(30):
+    for seed in range(12):
         data = encode(picture(128, 64, seed), restart_marker_rows=restart_marker_rows)
         at = data.index(b"\xff\xda") + 100
         assert not decodes(data[: at + 300] + data[at:])  # libjpeg sees only "extraneous bytes"

@@ -84,9 +84,10 @@ class Decoder {
   bool data_is_lost() {
     switch (errors_.msg_code) {
       case JWRN_JPEG_EOF:
-        // The last scan may lack only its end marker. If it lacks more, another warning follows.
+        // The last scan may lack only its end marker. If it lacks more, another warning follows,
+        // though not in arithmetic coding.
         ended_early_ = true;
-        return info.progressive_mode ? lacks_detail(info) : !single_scan_;
+        return info.arith_code || (info.progressive_mode ? lacks_detail(info) : !single_scan_);
       case JWRN_HIT_MARKER:
       case JWRN_HUFF_BAD_CODE:
       case JWRN_MUST_RESYNC:
