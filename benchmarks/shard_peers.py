@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from contenders import BATCH, CORES, Batches, _torchvision_recipe
+from contenders import CORES, MEAN, STD, Batches, _torchvision_recipe
 from torch.utils.dlpack import from_dlpack
 
-from raydali._recipes import MEAN, STD
+BATCH = 64
 
 torch.set_num_threads(1)
 
@@ -22,7 +22,7 @@ def _files(folder: str) -> list[str]:
 def webdataset(kind: str, folder: str) -> Batches:
     import webdataset as wds
 
-    recipe = _torchvision_recipe()
+    recipe = _torchvision_recipe(True, 224)
     samples = (
         wds.WebDataset(_files(folder), resampled=True, shardshuffle=False)
         .shuffle(1000)
@@ -51,7 +51,7 @@ def ray_data(kind: str, folder: str) -> Batches:
     import ray
 
     def transform(batch: dict[str, Any]) -> dict[str, Any]:
-        recipe = _torchvision_recipe()
+        recipe = _torchvision_recipe(True, 224)
         encoded = batch["jpg"] if kind == "tar" else (image["bytes"] for image in batch["image"])
         files = (torch.frombuffer(file, dtype=torch.uint8) for file in encoded)
         labels = np.array([int(label) for label in batch["cls" if kind == "tar" else "label"]])

@@ -155,36 +155,41 @@ def s3(work: Path, options: argparse.Namespace) -> None:
 
 
 def fetched(work: Path, options: argparse.Namespace) -> None:
-    """A first epoch with cold loaders, and so with what they read ahead into the second."""
+    """The first epoch also pays for what is read ahead into the second, and later ones do not."""
     import ray
 
     kinds = [kind for kind in options.formats if kind != "folder"]
     ray.init(num_cpus=4, object_store_memory=300_000_000, include_dashboard=False)
-    print("\n| Bytes fetched, times the dataset | 1 rank | 3 ranks | 8 ranks |\n|---|--:|--:|--:|")
+    print("\n| Fetched, times the dataset | Loaders | Ranks | First epoch | Second |")
+    print("|---|--:|--:|--:|--:|")
     with uploaded(work, kinds) as bucket:
-        for loaders, kind in itertools.product((1, 4), kinds):
-            size = sum(path.stat().st_size for path in (work / kind).iterdir())
+        for loaders in options.loaders:
             with raydali.Cluster(loaders) as cluster:
-                ratios = [_one_epoch(cluster, bucket, kind, ranks) / size for ranks in (1, 3, 8)]
-            cells = " | ".join(f"{ratio:.2f}" for ratio in ratios)
-            print(f"| {kind}, {loaders} loaders | {cells} |", flush=True)
+                while len(cluster.status().loaders) < loaders:  # or lanes would move as they join
+                    time.sleep(0.1)
+                for kind, ranks in itertools.product(kinds, options.ranks):
+                    size = sum(path.stat().st_size for path in (work / kind).iterdir())
+                    first, second = (n / size for n in _two_epochs(cluster, bucket, kind, ranks))
+                    print(f"| {kind} | {loaders} | {ranks} | {first:.2f} | {second:.2f} |")
     ray.shutdown()
 
 
-def _one_epoch(cluster: raydali.Cluster, bucket: local_s3.Bucket, kind: str, ranks: int) -> int:
+def _two_epochs(
+    cluster: raydali.Cluster, bucket: local_s3.Bucket, kind: str, ranks: int
+) -> Iterator[int]:
     with raydali.Pipeline(1, 1, seed=0) as pipe:
         pipe.set_outputs(read(kind, bucket.url(kind))[1])  # the images are read all the same
     feed = cluster.serve(pipe, global_batch_size=120)
-    bucket.proxy.sent = 0
     shards = [feed.shard(rank, ranks) for rank in range(ranks)]
-    seen = [b.info.index[b.info.valid] for step in zip(*shards, strict=True) for b in step]
-    assert sorted(np.concatenate(seen).tolist()) == list(range(SAMPLES))
+    for _ in range(2):
+        bucket.proxy.sent, sent = 0, -1
+        seen = [b.info.index[b.info.valid] for step in zip(*shards, strict=True) for b in step]
+        assert sorted(np.concatenate(seen).tolist()) == list(range(SAMPLES))
+        while sent != (sent := bucket.proxy.sent):  # until the reads in flight have ended
+            time.sleep(0.5)
+        yield sent
     for shard in shards:
         shard.close()
-    sent = -1
-    while sent != (sent := bucket.proxy.sent):  # until the reads in flight have ended
-        time.sleep(0.5)
-    return sent
 
 
 def mixing(work: Path, options: argparse.Namespace) -> None:
@@ -209,6 +214,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", help="class folders of JPEGs")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=["local", "mixing"])
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument("--loaders", nargs="+", type=int, default=[1, 4])
+    parser.add_argument("--ranks", nargs="+", type=int, default=[1, 3, 8])
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", type=Path, help="where to keep the copies, for further runs")

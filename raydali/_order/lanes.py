@@ -43,7 +43,7 @@ class Blocks:
     def window_bytes(self) -> int:
         return max(WINDOW_BYTES, LARGE_BLOCKS * self.typical_bytes)
 
-    @property
+    @functools.cached_property
     def fit(self) -> bool:
         """Whether all can be open at once. Then they need no lanes to be shuffled."""
         return int(self.nbytes.sum()) <= self.window_bytes

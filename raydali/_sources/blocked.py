@@ -6,7 +6,7 @@ import hashlib
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,8 +121,10 @@ class Blocked:
 
     def _cache(self, reading: Reading) -> BlockCache[tuple[int, Rows]]:
         threads = reading.requests if self.remote else reading.unpackers
-        cache: Any = reading.caches.get(self)
-        return cache or reading.caches.setdefault(self, BlockCache(self.blocks, threads))
+        cache: BlockCache[tuple[int, Rows]] = reading.caches.setdefault(
+            self, BlockCache(self.blocks, threads)
+        )
+        return cache
 
     def _load(self, reading: Reading, block: int) -> tuple[int, Rows]:
         """A block's first index, and its samples."""

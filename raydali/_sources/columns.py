@@ -28,8 +28,8 @@ def route(schema: Any, name: str) -> list[str] | None:
     """The column and the fields within it that a name such as "objects.bbox" means, if any."""
     if name in schema.names:
         return [name]
-    tops = [top for top in schema.names if name.startswith(f"{top}.")]
-    return [top := max(tops, key=len), *name[len(top) + 1 :].split(".")] if tops else None
+    top: str = max((n for n in schema.names if name.startswith(f"{n}.")), key=len, default="")
+    return [top, *name[len(top) + 1 :].split(".")] if top else None
 
 
 def form(kind: Any, fields: Sequence[str]) -> tuple[str | None, int]:
