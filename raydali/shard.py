@@ -15,7 +15,7 @@ from raydali._order.checkpoint import Checkpoint
 from raydali._order.steps import Place, Schedule
 from raydali._runtime.cache import CacheStats
 from raydali._runtime.executor import Executor
-from raydali._runtime.intake import Intake
+from raydali._runtime.intake import Intake, Mark, marked
 from raydali._runtime.outline import Outline
 from raydali._runtime.prefetch import Window
 from raydali._runtime.replacing import Tally
@@ -63,7 +63,9 @@ class Shard:
     is taken. A batch that raises is not consumed, so the state stays good to save.
     """
 
-    def __init__(self, outline: Outline, schedule: Schedule, executor: Executor) -> None:
+    def __init__(
+        self, outline: Outline, schedule: Schedule, executor: Executor, after: "Shard | None" = None
+    ) -> None:
         self._outline = outline
         self._schedule = schedule
         self._executor = executor
@@ -72,7 +74,8 @@ class Shard:
         self._window: Window | None = None
         self._epoch_ended = False
         self._intake = Intake(outline.streams, schedule)
-        self._state = self._intake.seek(outline.start_of(schedule))
+        start = outline.start_of(schedule)
+        self._mark = self._after(start, after._mark) if after else self._intake.seek(start)
         self._tally = Tally(outline.max_error_rate, self._state.epoch_size)
         self._restored = self._state  # where it was last told to go on from
 
@@ -106,16 +109,13 @@ class Shard:
         except BaseException:  # Ctrl-C too: the next call asks for this step again
             self._stop_prefetching()
             raise
-        self._intake.consumed(self._state)
-        if result.ended:
-            self._stop_prefetching()
-            after = self._intake.moved(after, self._state.place.next_epoch())
-        self._state = after
-        self._epoch_ended = result.ended or after.epoch != step.epoch
-        self._executor.note(after, jumped=False)
+        self._mark = after.at(self._state.place.next_epoch()) if result.ended else after
+        self._epoch_ended = result.ended or self.epoch != step.epoch
+        self._executor.note(self._state, jumped=False)
         if self._epoch_ended:
             self._tally.clear()
         if result.ended:
+            self._stop_prefetching()
             raise StopIteration
         info = BatchInfo(result.index, valid, step.epoch, result.replaced)
         return Batch(tuple(map(TensorList, result.outputs)), info)
@@ -159,6 +159,17 @@ class Shard:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def _state(self) -> Checkpoint:
+        return self._mark.state
+
+    def _after(self, start: Checkpoint, earlier: Mark) -> Mark:
+        """Where another shard of the pipeline stands, with what it has read ahead."""
+        saved = replace(earlier.state, transforms=start.transforms)
+        place = start.resume(saved, any_seed=True, strict=False).place
+        state = replace(start, seed=saved.seed).at(self._schedule.settle(place))
+        return marked(state, earlier.links)
+
     def _resumed(self, saved: Checkpoint, strict: bool) -> Checkpoint:
         return self._state.resume(saved, any_seed=self._outline.any_seed, strict=strict)
 
@@ -169,11 +180,16 @@ class Shard:
     def _jump(self, state: Checkpoint) -> None:
         state = state.at(self._schedule.settle(state.place))
         if state != self._state:
-            self._stop_prefetching()
-            self._state = self._intake.seek(state)
+            self._go_to(self._intake.seek(state))
             self._tally.clear()
-            self._executor.note(self._state, jumped=True)
         self.reset()
+
+    def _go_to(self, mark: Mark) -> None:
+        if mark is not self._mark:
+            self._stop_prefetching()
+            self._mark = mark
+            self._executor.note(mark.state, jumped=True)
+            self.reset()
 
     def _prefetch(self) -> Window:
         if not self._close.alive:
@@ -184,8 +200,8 @@ class Shard:
                 "Make it in the process that reads it. It needs no DataLoader workers."
             )
         if self._window is None:
-            state, depth = self._state, self._outline.prefetch_depth
-            self._window = Window(self._executor, self._schedule, self._intake, state, depth)
+            depth = self._outline.prefetch_depth
+            self._window = Window(self._executor, self._intake, self._mark, depth)
         return self._window
 
     def _stop_prefetching(self) -> None:

@@ -1,6 +1,7 @@
 """External sources that have state: iterators, and queues that are fed. They run at the rank."""
 
 import collections
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ class Unsaveable(Exception):
 
 class Stream(Protocol):
     form: Form
+    opening: object  # set by whoever opens it, to notice when another has opened it since
 
     def open(self, state: Any) -> None:
         """Goes to what `state()` returned, or with None to the start."""
@@ -26,11 +28,11 @@ class Stream(Protocol):
     def state(self) -> Any:
         """Where it stands, as JSON types. Raises `Unsaveable`."""
 
-    def expect(self) -> None:
-        """Raises `Starved` if `pull` cannot be called yet."""
+    def pull(self, batching: Batching, rank: int, samples: int, needed: bool) -> Fed:
+        """The rank's part of a step of so many samples. Raises `StopIteration` at the end.
 
-    def pull(self, batching: Batching, rank: int, samples: int) -> Fed:
-        """The rank's part of a step of so many samples. Raises `StopIteration` at the end."""
+        Unless that is `needed` now, it may raise `Starved`. After an error it can be called again.
+        """
 
 
 class Iterated:
@@ -41,13 +43,16 @@ class Iterated:
         self._source = source
         self._batches = batches
         self._cycle = cycle
+        self.opening: object = None
         self._items: Any = iter(())
+        self._step: list[Fed | None] = []  # what has been read of a step; None is another rank's
+        self._fatal: BaseException | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Iterated, (self.form, self._source, self._batches, self._cycle)
 
     def open(self, state: Any) -> None:
-        self._items = self._start()
+        self._items, self._step, self._fatal = self._start(), [], None
         if state is None:
             return
         keeper = self._keeper()
@@ -58,17 +63,14 @@ class Iterated:
     def state(self) -> Any:
         return self._keeper().state_dict()
 
-    def expect(self) -> None:
-        """An iterator can always be asked."""
-
-    def pull(self, batching: Batching, rank: int, samples: int) -> Fed:
+    def pull(self, batching: Batching, rank: int, samples: int, needed: bool) -> Fed:
         convert = self.form.batch if self._batches else self.form.sample
-        kept = []
         count = batching.world_size if self._batches else samples
-        for number in range(count):
+        for number in range(len(self._step), count):
             item = self._next()
-            if number % batching.world_size == rank or number == count - 1 < rank:
-                kept.append(convert(item))
+            own = number % batching.world_size == rank or number == count - 1 < rank
+            self._step.append(convert(item) if own else None)
+        kept, self._step = [fed for fed in self._step if fed], []
         if self._batches:
             return kept[0]
         padding = kept[-1:] * (batching.batch_size - len(kept))
@@ -78,18 +80,25 @@ class Iterated:
         source = self._source
         if isinstance(source, Sequence):
             return _Counted(source)
-        items: Iterator[Any] = iter(source if hasattr(source, "__iter__") else source())
+        items: Iterator[Any] = iter(source() if generates(source) else source)
         return items
 
-    def _next(self) -> Any:
+    def _next(self, cycled: bool = False) -> Any:
+        if self._fatal:
+            raise self._fatal
         try:
             return next(self._items)
         except StopIteration:
             if self._cycle != "no":
                 self._items = self._start()
-            if self._cycle != "quiet":
+            if self._cycle != "quiet" or cycled:
+                self._step = []
                 raise
-        return next(self._items)
+        except BaseException as error:
+            if inspect.isgenerator(self._items):  # it is dead now, and would seem to have ended
+                self._fatal = error
+            raise
+        return self._next(cycled=True)
 
     def _keeper(self) -> Any:
         for candidate in (self._items, self._source):
@@ -99,6 +108,12 @@ class Iterated:
             f"{self.form.origin} reads an iterator, which cannot be resumed.\nGive it state_dict() "
             "and load_state_dict(), or make the source a function of SampleInfo, with length=."
         )
+
+
+def generates(source: Any) -> bool:
+    """Whether it is a generator function, or an object that can be called as one."""
+    call = inspect.getattr_static(type(source), "__call__", None)
+    return inspect.isgeneratorfunction(source) or inspect.isgeneratorfunction(call)
 
 
 class Repeated:
@@ -142,6 +157,7 @@ class Queue:
 
     def __init__(self, form: Form, name: str | None, repeat_last: bool) -> None:
         self.form = form
+        self.opening: object = None
         self.name = name
         self.refill: Callable[[], object] = _nothing  # a subclass's `iter_setup`
         self._repeat_last = repeat_last
@@ -161,20 +177,18 @@ class Queue:
             "Give it a source: a function of SampleInfo, with length=."
         )
 
-    def expect(self) -> None:
+    def pull(self, batching: Batching, rank: int, samples: int, needed: bool) -> Fed:
         if not self._batches:
             self.refill()
-        if not self._batches:
-            raise Starved(self)
-
-    def repeat(self) -> bool:
-        """Queues the last batch again, if that is allowed."""
-        if self._repeat_last and self._last:
-            self._batches.append(self._last)
-        return bool(self._batches)
-
-    def pull(self, batching: Batching, rank: int, samples: int) -> Fed:
-        self._last = self._batches.popleft()
+        if self._batches:
+            self._last = self._batches.popleft()
+        elif not needed:
+            raise Starved
+        elif not self._repeat_last:
+            self._last = None
+        if self._last is None:
+            remedy = "Call pipe.feed_input(name, batch) before each run, or give it a source."
+            raise self.form.error("has no data.", remedy)
         return self._last
 
 

@@ -99,7 +99,9 @@ def fuse(
     return {node.inputs[0].serial: node for node in takers if users[node.inputs[0].serial] == 1}
 
 
-def split(outputs: Sequence[DataNode], whole_batch_ops: Container[str]) -> tuple[DataNode, ...]:
+def split(
+    outputs: Sequence[DataNode], whole_batch_ops: Container[str], branches: Mapping[int, Branch]
+) -> tuple[DataNode, ...]:
     """What a loader sends.
 
     The rank keeps what needs its whole batch, and the last conversions, which only make it larger.
@@ -108,6 +110,11 @@ def split(outputs: Sequence[DataNode], whole_batch_ops: Container[str]) -> tuple
     for node in walk(outputs):
         if node.op in whole_batch_ops or any(other.serial in kept for other in operands(node)):
             kept[node.serial] = node
+    for node in reversed(walk(outputs)):  # sending part of a branch would run it on all samples
+        for operand in operands(node) if node.serial in kept else ():
+            maker = operand.inputs[0] if operand.op == "output" else operand
+            if branches.get(maker.serial):
+                kept[operand.serial] = operand
     for output in outputs:
         last = output.inputs[0] if output.op == "copy" else output
         kept |= {output.serial: output} if output.op == "copy" else {}

@@ -1,5 +1,7 @@
 """Calling the user's own functions. They get copies, since they may write to them."""
 
+from collections.abc import Sequence
+
 from raydali._external.function import Function
 from raydali._external.values import Fed, Form
 from raydali._graph.node import Origin
@@ -14,7 +16,7 @@ def python_sample(
     form = _form(function, layouts)
     with function.turn:
         made = [
-            form.sample(function.call(*(samples[place].copy() for samples in inputs)))
+            form.sample(_call(function, place, [samples[place].copy() for samples in inputs]))
             for place in range(len(context))
         ]
     return form.checked(Fed.join(made)).outputs
@@ -25,11 +27,18 @@ def python_batch(
     context: Context, *inputs: Samples, function: Function, layouts: tuple[str, ...]
 ) -> tuple[Samples, ...]:
     with function.turn:
-        returned = function.call(*([sample.copy() for sample in samples] for samples in inputs))
+        returned = _call(function, 0, [[sample.copy() for sample in own] for own in inputs])
         made = _form(function, layouts).batch(returned)
     if len(made) != len(context):
         raise SampleError(0, f"it returned {len(made)} samples for a batch of {len(context)}")
     return made.outputs
+
+
+def _call(function: Function, place: int, arguments: Sequence[object]) -> object:
+    try:
+        return function.call(*arguments)
+    except StopIteration:  # it would pass for the end of the epoch
+        raise SampleError(place, f"{function!r} raised StopIteration") from None
 
 
 def _form(function: Function, layouts: tuple[str, ...]) -> Form:

@@ -1,110 +1,103 @@
 """Reading a rank's streams ahead of training, without losing what training has not consumed."""
 
 import json
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from raydali._external.streams import Queue, Starved, Stream, Unsaveable
+from raydali._external.streams import Queue, Stream, Unsaveable
 from raydali._external.values import Fed
 from raydali._order.checkpoint import Checkpoint, not_a_checkpoint
 from raydali._order.steps import Place, Schedule
+from raydali.types import LastBatchPolicy
 
 _MOST_STATE_BYTES = 1 << 20
 
-_readers: weakref.WeakValueDictionary[int, "Intake"] = weakref.WeakValueDictionary()  # by stream
+
+@dataclass
+class _Link:
+    """One read from a stream. A stream cannot go back, but a chain of these can be read again."""
+
+    fed: Fed | None  # None at an end
+    state: str | Unsaveable  # the stream's, afterwards
+    opening: object  # the time that the stream was opened, which began this chain
+    next: "_Link | None" = None
+
+
+class Mark(NamedTuple):
+    """A state, and the last read from each stream before it. It keeps the later reads alive."""
+
+    state: Checkpoint
+    links: Mapping[int, _Link]
+
+    def at(self, place: Place) -> "Mark":
+        return Mark(self.state.at(place), self.links)
 
 
 @dataclass(frozen=True)
-class Pull:
-    """What the streams gave for a step, or None at their end, and the state that follows it."""
-
-    fed: Mapping[int, Fed] | None
-    after: Checkpoint
-
-
 class Intake:
-    """A stream cannot go back, so each pull is kept until the step after it has been consumed."""
+    streams: Mapping[int, Stream]
+    schedule: Schedule
 
-    def __init__(self, streams: Mapping[int, Stream], schedule: Schedule) -> None:
-        self._streams = streams
-        self._schedule = schedule
-        self._pulls: dict[Checkpoint, Pull] = {}
-        self._at: Checkpoint | None = None
-        _readers.update({id(stream): self for stream in streams.values()})
-
-    def seek(self, state: Checkpoint) -> Checkpoint:
-        """Goes on from `state`, and returns it whole. Without `sources`, the streams start over."""
-        if not self._streams or state == self._at or state in self._pulls:
-            return state
-        saved = json.loads(state.sources) if state.sources else [None] * len(self._streams)
-        if len(saved) != len(self._streams):
-            raise not_a_checkpoint(f"it is for {len(saved)} iterators, not {len(self._streams)}")
-        self._pulls.clear()
-        for stream, own in zip(self._streams.values(), saved, strict=True):
+    def seek(self, state: Checkpoint) -> Mark:
+        """Opens the streams at `state`. Without `sources` in it, they start over."""
+        saved = json.loads(state.sources) if state.sources else [None] * len(self.streams)
+        if len(saved) != len(self.streams):
+            raise not_a_checkpoint(f"it is for {len(saved)} iterators, not {len(self.streams)}")
+        for stream, own in zip(self.streams.values(), saved, strict=True):
+            stream.opening = object()
             stream.open(own)
-        self._at = self._stamped(state)
-        return self._at
+        return marked(state, {n: _link(stream, None) for n, stream in self.streams.items()})
 
-    def pull(self, state: Checkpoint, after: Place, needed: bool) -> Pull:
-        """The step from `state` to `after`. Raises `Starved` only if it is not `needed` yet."""
-        if not self._streams:
-            return Pull({}, state.at(after))
-        if state not in self._pulls:
-            fed = self._read(state, needed)
-            if fed is None and state.cursor == 0:  # the last epoch was over before the stream was
-                fed = self._read(state, needed)
-            self._at = self._stamped(state.at(after if fed else state.place.next_epoch()))
-            self._pulls[state] = Pull(fed, self._at)
-        return self._pulls[state]
+    def pull(self, mark: Mark, after: Place, needed: bool) -> tuple[dict[int, Fed] | None, Mark]:
+        """The streams' data for the step up to `after`, or None at their end, and what follows.
 
-    def moved(self, after: Checkpoint, place: Place) -> Checkpoint:
-        """The state when the epoch has ended, and not by its length. Reading goes on from there."""
-        self._pulls.clear()
-        self._at = (self._at if self._streams and self._at else after).at(place)
-        return self._at
+        Raises `Starved` only if the step is not `needed` yet.
+        """
+        state, size = mark.state, self.schedule.global_batch_size
+        left = state.epoch_size - state.cursor if state.epoch_size else size
+        drops = self.schedule.policy is LastBatchPolicy.DROP and size < left < 2 * size
+        fed, links = {}, {}
+        for serial, stream in self.streams.items():
+            link = self._next(stream, mark.links[serial], min(size, left), needed)
+            if link.fed is None and state.cursor == 0:  # the last epoch was over before the stream
+                link = self._next(stream, link, min(size, left), needed)
+            if link.fed is not None:
+                fed[serial] = link.fed
+                if drops and not isinstance(stream, Queue):  # or the next epoch would get the tail
+                    link = self._next(stream, link, left - size, needed)
+            links[serial] = link
+        return fed if len(fed) == len(links) else None, marked(state.at(after), links)
 
-    def consumed(self, state: Checkpoint) -> None:
-        """Training has taken the step from `state`."""
-        self._pulls = {
-            start: pull for start, pull in self._pulls.items() if start.place >= state.place
-        }
+    def _next(self, stream: Stream, link: _Link, samples: int, needed: bool) -> _Link:
+        if link.next is None:
+            if link.opening is not stream.opening:
+                raise stream.form.error(
+                    "has one iterator, and a newer shard in this process has taken it over.",
+                    "Make a pipeline, with an iterator of its own, for each shard.",
+                )
+            try:
+                fed = stream.pull(self.schedule.batching, self.schedule.rank, samples, needed)
+            except StopIteration:
+                fed = None
+            link.next = _link(stream, fed)
+        return link.next
 
-    def _read(self, state: Checkpoint, needed: bool) -> dict[int, Fed] | None:
-        batching, rank = self._schedule.batching, self._schedule.rank
-        samples = batching.global_batch_size
-        if state.epoch_size:
-            samples = min(samples, state.epoch_size - state.cursor)
-        try:
-            for stream in self._streams.values():
-                self._expect(stream, needed)
-            return {n: stream.pull(batching, rank, samples) for n, stream in self._streams.items()}
-        except StopIteration:
-            return None
 
-    def _expect(self, stream: Stream, needed: bool) -> None:
-        if _readers.get(id(stream)) is not self:
-            raise stream.form.error(
-                "has one iterator, and a newer shard in this process has taken it over.",
-                "Make a pipeline, with an iterator of its own, for each shard.",
-            )
-        try:
-            stream.expect()
-        except Starved:
-            if not needed:
-                raise
-            if not (isinstance(stream, Queue) and stream.repeat()):
-                remedy = "Call pipe.feed_input(name, batch) before each run, or give it a source."
-                raise stream.form.error("has no data.", remedy) from None
+def marked(state: Checkpoint, links: Mapping[int, _Link]) -> Mark:
+    """A stream that cannot be saved is no error until somebody takes a checkpoint."""
+    states = [link.state for link in links.values()]
+    if obstacle := next((str(own) for own in states if isinstance(own, Unsaveable)), ""):
+        return Mark(replace(state, sources="", obstacle=obstacle), links)
+    sources = f"[{', '.join(map(str, states))}]" if links else ""
+    return Mark(replace(state, sources=sources, obstacle=""), links)
 
-    def _stamped(self, state: Checkpoint) -> Checkpoint:
-        """A stream that cannot be saved is no error until somebody takes a checkpoint."""
-        try:
-            texts = [_text(stream) for stream in self._streams.values()]
-        except Unsaveable as obstacle:
-            return replace(state, sources="", obstacle=str(obstacle))
-        return replace(state, sources=f"[{', '.join(texts)}]", obstacle="")
+
+def _link(stream: Stream, fed: Fed | None) -> _Link:
+    try:
+        return _Link(fed, _text(stream), stream.opening)
+    except Unsaveable as obstacle:
+        return _Link(fed, obstacle.with_traceback(None), stream.opening)
 
 
 def _text(stream: Stream) -> str:

@@ -3,6 +3,7 @@
 import functools
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -111,7 +112,9 @@ class Making:
                         given[reader.serial] = self._read(reader, np.arange(len(context)))
                 return program.hand_over(given, context, equipment, on_host=plan.sends)
         except NodeError as failure:
-            about = self._about(self._root(failure.node), failure.sample, failure.error.cause)
+            fault = failure.sample, failure.error.cause
+            suspects = [self._about(root, *fault) for root in self._roots(failure.node) or [-1]]
+            about = replace(suspects[0], path=" or ".join(own.path for own in suspects))
             if isinstance(failure.error, BadBytes):
                 raise _Bad(failure.sample, about) from None
             raise failure.misfit(about.path) from None
@@ -145,19 +148,21 @@ class Making:
         self._equipment.seconds[reader.origin] += time.perf_counter() - began
         return outputs
 
-    def _root(self, node: DataNode) -> int | None:
-        """The source of the data that `node` works on, which is its first input that has one."""
+    def _roots(self, node: DataNode) -> list[int]:
+        """Where the data of `node` may be from: the source of its first input that has one."""
         if node.serial in self._indices or node.serial in self._fed:
-            return node.serial
-        return next((root for root in map(self._root, node.inputs) if root is not None), None)
+            return [node.serial]
+        if node.op == "select":
+            return sorted({root for option in node.inputs[1:] for root in self._roots(option)})
+        return next(filter(None, map(self._roots, node.inputs)), [])
 
-    def _about(self, source: int | None, place: int, cause: str) -> Replacement:
+    def _about(self, source: int, place: int, cause: str) -> Replacement:
         position = index = int(self._positions[place])
         path = f"position {position}"
         if reader := next((r for r in self._plan.readers if r.serial == source), None):
             index = int(self._indices[reader.serial][place])
             path = reader.source.describe(index)
-        elif source is not None:
+        elif source in self._fed:
             number = self._request.batching.batch_number(position)
             path = f"sample {place} of batch {number} from {self._plan.forms[source].origin}"
         if source in self._labels and (label := self._labels[source][place]):

@@ -69,7 +69,14 @@ class Plan:
         program = Program.compile(outputs, {*forms, *(reader.serial for reader in readers)})
         lead = readers[0] if readers else None
         size = lead.order.longest if lead else 0
-        return cls(program, tuple(readers), lead, size, calls, streams, forms)
+        plan = cls(program, tuple(readers), lead, size, calls, streams, forms)
+        for node in plan.split()[1].program.nodes:
+            if node.op == "decode":  # a bad file could be neither named nor replaced there
+                raise PipelineError(
+                    f"{node.origin} depends on an operator that looks across the batch, or shares "
+                    "a branch with one.\nDecode first."
+                )
+        return plan
 
     @property
     def epoch_order(self) -> Order | None:
@@ -123,7 +130,7 @@ class Plan:
 
     def split(self) -> tuple["Plan", "Finish"]:
         """The part that a loader runs, and the part that is left for the rank."""
-        sent = passes.split(self.program.outputs, WHOLE_BATCH)
+        sent = passes.split(self.program.outputs, WHOLE_BATCH, self.program.branches)
         serials = tuple(node.serial for node in sent)
         program = Program.compile(sent, self.sources)
         finish = Finish(Program.compile(self.program.outputs, serials), serials, self.max_pixels)

@@ -9,7 +9,7 @@ from raydali import types
 from raydali._checks import one_of, seed_or_none, whole_number
 from raydali._external.calls import Call, Indices
 from raydali._external.function import Function
-from raydali._external.streams import Iterated, Queue, Repeated
+from raydali._external.streams import Iterated, Queue, Repeated, generates
 from raydali._external.values import Form
 from raydali._order.order import Order
 from raydali.errors import PipelineError
@@ -74,7 +74,7 @@ def external_source(
     )
     batches = length is None if batch is None else switch("batch", batch)
     cycling = _CYCLES[one_of("cycle", cycle, _CYCLES)]
-    iterable = hasattr(source, "__iter__") or inspect.isgeneratorfunction(source)
+    iterable = hasattr(source, "__iter__") or hasattr(source, "__getitem__") or generates(source)
     positional = not iterable and callable(source) and _takes_argument(source)
     if cycling != "no" and (not iterable or inspect.isgenerator(source)):
         raise PipelineError(

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
 from raydali._graph.node import DataNode, Origin, constant
 from raydali._graph.values import numeric
 from raydali.errors import PipelineError
@@ -27,16 +29,24 @@ class Unset:
 
 
 class If:
-    """One `if` statement, whose branches assign to `names`."""
+    """One `if` statement, whose branches assign to `names`, and to the `grown` as with +=."""
 
     def __init__(
-        self, test: Any, names: Sequence[str], variables: Mapping[str, Any], obstacle: str
+        self,
+        test: Any,
+        names: Sequence[str],
+        grown: Sequence[str],
+        variables: Mapping[str, Any],
+        obstacle: str,
     ) -> None:
         self.per_sample = isinstance(test, DataNode)
         self.may_hold = self.per_sample or bool(test)
         self.may_fail = self.per_sample or not self.may_hold
         if self.per_sample:
             self._selector = _truth(test, "`if`")
+            for name in grown:
+                if isinstance(variables.get(name), list | dict | set | np.ndarray):
+                    obstacle = f"change `{name}`"
             if obstacle:
                 raise PipelineError(
                     f"{self._selector.origin} tests a node, so both of its branches are traced, "

@@ -4,6 +4,8 @@ On plain values the new code does just what the old did. The user's own function
 rewritten too, when they are called.
 """
 
+import __future__
+
 import ast
 import copy
 import functools
@@ -18,7 +20,8 @@ from raydali.pipeline import _branching
 F = TypeVar("F", bound=Callable[..., Any])
 
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
-_LIBRARIES = ("raydali", "numpy", "torch", "jax", "tensorflow", "PIL", "ray")
+_INTROSPECTING = {"locals", "vars", "eval", "exec"}  # these would see our variables
+_MOST_NODES = 20_000  # nested returns can double the code
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _CHANGING = ("append", "extend", "insert", "update")
@@ -26,7 +29,7 @@ _RESULT = "_the_result"
 
 # Capitals stand for parts of the original statement.
 _IF = """
-{it} = _branching_.If(TEST, {names!r}, _locals_(), {obstacle!r})
+{it} = _branching_.If(TEST, {names!r}, {grown!r}, _locals_(), {obstacle!r})
 if {it}.may_hold:
     BODY
 if {it}.per_sample:
@@ -54,8 +57,7 @@ def converted(function: Any) -> Any:
         call = inspect.getattr_static(type(function), "__call__", None)
         own = isinstance(call, types.FunctionType) and not isinstance(function, type)
         return types.MethodType(converted(call), function) if own else function
-    library = function.__globals__.get("__name__", "").partition(".")[0] in _LIBRARIES
-    if library or hasattr(function, "_do_not_convert"):
+    if _is_foreign(function) or hasattr(function, "_do_not_convert"):
         return function
     if (code := _rewritten(function.__code__, function.__code__.co_filename)) is None:
         return function
@@ -73,11 +75,28 @@ _HELPERS = {
 }
 
 
+def _is_foreign(function: types.FunctionType) -> bool:
+    """Whether it is ours, or belongs to an installed module that has nothing to do with us."""
+
+    def ours(name: object) -> bool:
+        return str(name).partition(".")[0] == "raydali"
+
+    file, module = function.__code__.co_filename, function.__globals__
+    if ours(module.get("__name__")):
+        return True
+    homes = (
+        value.__name__ if inspect.ismodule(value) else value.__module__
+        for value in list(module.values())
+        if type(value) in (types.ModuleType, types.FunctionType, type)
+    )
+    installed = file.startswith(_STANDARD_LIBRARY) or "-packages" in file
+    return installed and not any(map(ours, homes))
+
+
 @functools.lru_cache(maxsize=256)
 def _rewritten(code: types.CodeType, filename: str) -> types.CodeType | None:
-    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
     suspends = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-    if standard or code.co_flags & suspends or code.co_name == "<lambda>":
+    if code.co_flags & suspends or code.co_name == "<lambda>" or _INTROSPECTING & {*code.co_names}:
         return None
     try:
         lines, first = inspect.getsourcelines(code)
@@ -91,20 +110,34 @@ def _rewritten(code: types.CodeType, filename: str) -> types.CodeType | None:
     if any(_is_private(getattr(n, "attr", None) or getattr(n, "id", "")) for n in ast.walk(tree)):
         return None  # outside its class, Python would spell such a name differently
 
-    returned = ast.Return(ast.Name(_RESULT, ast.Load()))
-    shared = {
-        name for n in _within([*definition.body]) if isinstance(n, ast.Global) for name in n.names
-    }
-    body = ast.Module([*_without_returns(definition.body), returned], [])
-    definition.body = _Rewriter(shared).visit(body).body
     definition.name = "_rewritten_"  # so that the old name means what it did
+    shared = {n for s in _within(definition.body) if isinstance(s, ast.Global) for n in s.names}
+    try:
+        if not _facts(_compiled(definition, code)) <= _facts(code):
+            return None  # the file has been edited since it was imported
+        returned = ast.Return(ast.Name(_RESULT, ast.Load()))
+        body = ast.Module([*_without_returns(definition.body), returned], [])
+        definition.body = _Rewriter(shared).visit(body).body
+        return _compiled(definition, code)
+    except (SyntaxError, RecursionError):
+        return None
+
+
+def _compiled(definition: ast.FunctionDef, old: types.CodeType) -> types.CodeType:
     # Inside another function, the variables that it had from outside come through cells again.
-    module: Any = ast.parse(f"def outer({', '.join([*_HELPERS, *code.co_freevars])}): pass")
+    module: Any = ast.parse(f"def outer({', '.join([*_HELPERS, *old.co_freevars])}): pass")
     module.body[0].body = [definition]
-    new = compile(ast.fix_missing_locations(module), filename, "exec", dont_inherit=True)
-    for name in ("outer", "_rewritten_"):
+    flags = old.co_flags & __future__.annotations.compiler_flag
+    new = compile(ast.fix_missing_locations(module), old.co_filename, "exec", flags, True)
+    for name in ("outer", definition.name):
         new = next(c for c in new.co_consts if isinstance(c, types.CodeType) and c.co_name == name)
-    return new.replace(co_name=code.co_name)
+    return new.replace(co_name=old.co_name)
+
+
+def _facts(code: types.CodeType) -> set[object]:
+    """The names and the constants in it, but for those that say where it was defined."""
+    plain = (c for c in code.co_consts if not isinstance(c, types.CodeType))
+    return {*code.co_names, *(c for c in plain if "<locals>" not in str(c))}
 
 
 def _is_private(name: str) -> bool:
@@ -122,6 +155,8 @@ def _without_returns(block: Sequence[ast.stmt]) -> list[ast.stmt]:
             rest = list(block[place + 1 :])
             statement.body = _without_returns(statement.body + copy.deepcopy(rest))
             statement.orelse = _without_returns(statement.orelse + rest)
+            if sum(1 for _ in ast.walk(statement)) > _MOST_NODES:
+                raise RecursionError
             return list(block[: place + 1])
     return [*block, _result(None)]
 
@@ -150,12 +185,19 @@ class _Rewriter(ast.NodeTransformer):
         branches = [*node.body, *node.orelse]
         stored = (n for n in _within(branches) if isinstance(n, ast.Name))
         names = {n.id for n in stored if isinstance(n.ctx, ast.Store)}
+        names |= {n.name for n in _within(branches) if isinstance(n, ast.FunctionDef)}
+        targets = (n.target for n in _within(branches) if isinstance(n, ast.AugAssign))
+        grown = [target.id for target in targets if isinstance(target, ast.Name)]
         obstacle = self._obstacle(branches, names)
         self.generic_visit(node)
         self._count += 1
         own = sorted(names - self._global_names)
         text = _IF.format(
-            it=f"_if{self._count}_", names=own, obstacle=obstacle, targets=",".join(own)
+            it=f"_if{self._count}_",
+            names=own,
+            grown=grown,
+            obstacle=obstacle,
+            targets=",".join(own),
         )
         made: Any = _parsed(text, node).body
         made[0].value.args[0], made[1].body = node.test, node.body
@@ -188,8 +230,7 @@ class _Rewriter(ast.NodeTransformer):
     ) -> ast.AST:
         """A call of `helper` with the first of the node's parts, and a function for each other."""
         moves_badly = any(  # into a function of its own
-            isinstance(n, ast.NamedExpr) or getattr(n, "id", "") in ("super", "locals")
-            for n in ast.walk(node)
+            isinstance(n, ast.NamedExpr) or getattr(n, "id", "") == "super" for n in ast.walk(node)
         )
         self.generic_visit(node)
         if moves_badly:

@@ -223,16 +223,17 @@ class Pipeline:
         return explain(self._built(), self._equipment)
 
     def peek(self, node: DataNode | str) -> TensorList:
-        """For debugging: the first batch of any node, or of the operator that has this name.
-
-        It reads an external source's iterator, like any run.
-        """
+        """For debugging: the next batch of any node, or of the operator that has this name."""
         if isinstance(node, str):
             named = {own.name: own for own in walk(self._outputs) if own.name}
             node = named[one_of("The operator's name", node, named)]
         other = Pipeline(self._batch_size or 1, self._num_threads, self._device_id, self._seed)
         other._replaces, other._max_pixels = self._replaces, self._max_pixels
         other.set_outputs(*self._outputs, node)  # with the rest, so that the draws are the same
+        if self._outputs and other._built().streams.keys() == self._built().streams.keys():
+            own = self._own or self._take_over(None, None, LastBatchPolicy.FILL)
+            size = own._state.epoch_size or None
+            return next(other._whole(None, size, LastBatchPolicy.FILL, after=own))[-1]
         return other.run()[-1]
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
@@ -363,13 +364,12 @@ class Pipeline:
 
     def _take_over(self, reader_name: str | None, size: int | None, policy: object) -> Shard:
         """A shard for `run` or an iterator. It goes on where the previous one stands."""
-        shard = self._whole(reader_name, size, policy)
-        if self._own:
-            shard._restore(shard._resumed(self._own._state, strict=False))
-        self._own = shard
-        return shard
+        self._own = self._whole(reader_name, size, policy, self._own)
+        return self._own
 
-    def _whole(self, reader_name: str | None, size: int | None, policy: object) -> Shard:
+    def _whole(
+        self, reader_name: str | None, size: int | None, policy: object, after: Shard | None = None
+    ) -> Shard:
         plan = self._built()
         if reader_name is not None:
             lead = plan.reader(reader_name)
@@ -377,7 +377,7 @@ class Pipeline:
         if size is not None:
             plan = replace(plan, epoch_size=size)
         outline = self._outline(plan, None, policy)
-        return Shard(outline, outline.schedule(0, 1), LocalExecutor(plan, self._equipment))
+        return Shard(outline, outline.schedule(0, 1), LocalExecutor(plan, self._equipment), after)
 
 
 SETTINGS = {*arguments_of(Pipeline), *_HINTS, *_REFUSED}

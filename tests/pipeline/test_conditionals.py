@@ -1,6 +1,7 @@
 """A Python `if` on a node runs each branch on its own samples."""
 
 import functools
+import runpy
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,11 @@ import pytest
 from support import take
 
 from raydali import fn, pipeline_def, types
+from raydali._runtime.equipment import Equipment
+from raydali._runtime.requests import Request
 from raydali.errors import PipelineError
 from raydali.pipeline import do_not_convert
+from raydali.pipeline._conditionals import converted
 
 COUNT = 12
 
@@ -150,6 +154,13 @@ def appends(n):
     return outputs
 
 
+def grows(n):
+    outputs = []
+    if n > 3:
+        outputs += [n]
+    return outputs
+
+
 def unlike(n):
     return n if n > 3 else n / 2
 
@@ -164,6 +175,7 @@ def many_values(n):
         (one_sided, r"other, set in only one branch of `if` \(test_conditionals.py, line \d+\)"),
         (leaves_a_loop, "neither can break or continue a loop"),
         (appends, "neither can change `outputs`"),
+        (grows, "neither can change `outputs`"),
         (unlike, "one branch gives 0-D float32, and another 0-D int32"),
         (many_values, r"shape \(2,\), and needs one value"),
         (do_not_convert(lambda n: chained(n)), "enable_conditionals=True"),
@@ -172,3 +184,22 @@ def many_values(n):
 def test_what_cannot_be_traced_is_refused(function, message):
     with pytest.raises(PipelineError, match=message):
         traced(function)
+
+
+def test_a_file_that_was_edited_after_its_import_is_not_run(tmp_path):
+    (script := tmp_path / "script.py").write_text("def side():\n    return 224\n")
+    side = runpy.run_path(script)["side"]
+    script.write_text("def side():\n    return 1000\n")
+    assert converted(side)() == 224
+
+
+def test_a_branch_that_runs_at_the_rank_still_sees_only_its_own_samples():
+    @pipeline_def(batch_size=4, seed=0, enable_conditionals=True)
+    def graph():
+        n = fn.external_source(lambda i: np.int32(i.idx_in_epoch), length=4)
+        others = fn.permute_batch(n, indices=[3, 2, 1, 0])
+        return others + 12 // n if n != 0 else n
+
+    (plan, finish), request = graph()._built().split(), Request(0, 0, np.arange(4))
+    result = finish.run(request, plan.run(request, Equipment(1)), Equipment(1))
+    assert result.outputs[0].data.tolist() == [0, 14, 7, 4]

@@ -313,3 +313,71 @@ def test_python_function_may_change_its_inputs(batched):
         pipe.set_outputs(numbers, *outputs)
     results = [(output.as_array().ravel().tolist(), output.layout()) for output in pipe.run()]
     assert results == [([1, 2], ""), ([2, 3], "C"), ([2, 3], "")]
+
+
+def numbered(count):
+    return [np.array([n]) for n in range(count)]
+
+
+def test_two_iterators_stay_aligned_across_epochs():
+    with Pipeline(1) as pipe:
+        pipe.set_outputs(*(fn.external_source(numbered(3), cycle="raise") for _ in range(2)))
+    shard = pipe.shard()
+    for _ in range(3):
+        assert [(a.at(0), b.at(0)) for a, b in shard] == [(0, 0), (1, 1), (2, 2)]
+
+
+def test_an_error_in_the_middle_of_a_step_loses_no_sample():
+    failures = [OSError()]
+    numbers = itertools.count()
+
+    def sample():
+        if (number := next(numbers)) == 3 and failures:
+            raise failures.pop()
+        return number - (number > 3)
+
+    shard = fed(sample, batch=False).shard()
+    next(shard)
+    with pytest.raises(OSError):  # noqa: PT011
+        next(shard)
+    assert np.asarray(next(shard)[0]).tolist() == [2, 3]
+
+
+def test_a_generator_that_has_failed_does_not_seem_to_have_ended():
+    def failing():
+        yield 1 / 0
+
+    shard = fed(failing).shard()
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            next(shard)
+
+
+def test_a_dropped_tail_does_not_begin_the_next_epoch():
+    shard = fed(generator, cycle="raise")._take_over(None, 5, LastBatchPolicy.DROP)
+    assert [epoch(shard) for _ in range(3)] == [[[0, 1], [2, 3]]] * 3
+
+
+def test_new_iterators_and_peeking_lose_nothing_that_was_read_ahead():
+    pipe = fed(iter(numbered(30)), name="numbers", batch_size=1)
+    assert pipe.peek("numbers").at(0) == pipe.run()[0].at(0) == 0
+    assert pipe.peek("numbers").at(0) == 1
+    epochs = [epoch(pipe._take_over(None, 2, LastBatchPolicy.FILL)) for _ in range(2)]
+    assert epochs == [[[1], [2]], [[3], [4]]]
+
+
+@pytest.mark.parametrize("depth", [2, 5])
+def test_an_iterator_does_not_depend_on_prefetching_past_a_functions_end(depth):
+    with Pipeline(1, prefetch_queue_depth=depth) as pipe:
+        pipe.set_outputs(
+            fn.external_source(numbered(30)), fn.external_source(up_to(2), batch=False)
+        )
+    shard = pipe.shard()
+    assert [epoch(shard) for _ in range(2)] == [[[0], [1]], [[3], [4]]]
+
+
+def test_a_stray_stop_iteration_in_a_python_function_is_an_error():
+    with Pipeline(1) as pipe:
+        pipe.set_outputs(fn.python_function(function=lambda: next(iter(()))))
+    with pytest.raises(PipelineError, match="raised StopIteration"):
+        pipe.run()
