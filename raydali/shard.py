@@ -180,7 +180,7 @@ class Shard:
     def _jump(self, state: Checkpoint) -> None:
         state = state.at(self._schedule.settle(state.place))
         if state != self._state:
-            self._go_to(self._intake.seek(state))
+            self._go_to(self._intake.seek(state, self._mark))
             self._tally.clear()
         self.reset()
 

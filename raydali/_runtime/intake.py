@@ -39,15 +39,20 @@ class Intake:
     streams: Mapping[int, Stream]
     schedule: Schedule
 
-    def seek(self, state: Checkpoint) -> Mark:
+    def seek(self, state: Checkpoint, earlier: Mark | None = None) -> Mark:
         """Opens the streams at `state`. Without `sources` in it, they start over."""
         saved = json.loads(state.sources) if state.sources else [None] * len(self.streams)
         if len(saved) != len(self.streams):
             raise not_a_checkpoint(f"it is for {len(saved)} iterators, not {len(self.streams)}")
-        for stream, own in zip(self.streams.values(), saved, strict=True):
+        links = {}
+        for (serial, stream), own in zip(self.streams.items(), saved, strict=True):
+            if earlier and isinstance(stream, Queue):  # what has been fed is still to come
+                links[serial] = earlier.links[serial]
+                continue
             stream.opening = object()
             stream.open(own)
-        return marked(state, {n: _link(stream, None) for n, stream in self.streams.items()})
+            links[serial] = _link(stream, None)
+        return marked(state, links)
 
     def pull(self, mark: Mark, after: Place, needed: bool) -> tuple[dict[int, Fed] | None, Mark]:
         """The streams' data for the step up to `after`, or None at their end, and what follows.

@@ -62,12 +62,13 @@ class Making:
             except _Bad as bad:
                 about = replaced.setdefault(bad.place, bad.about)
                 tries[bad.place] += 1
-                if not self._plan.replaces or tries[bad.place] > _MOST_TRIES:
+                if not self._plan.replaces:
+                    raise _corrupt(about) from None
+                if self._fed and len(self._rows) == 1:
+                    raise _corrupt(about, ", and its batch has no other sample") from None
+                if tries[bad.place] > _MOST_TRIES:
                     more = f", and the {_MOST_TRIES} samples tried in its place are bad too"
-                    cause = about.cause + more * self._plan.replaces
-                    raise CorruptSampleError(
-                        about.path, about.index, about.epoch, cause, self._plan.replaces
-                    ) from None
+                    raise _corrupt(about, more) from None
                 self._substitute(bad.place, tries[bad.place])
         lead = self._plan.lead
         index = self._indices[lead.serial] if lead else self._positions[self._rows]
@@ -183,3 +184,8 @@ class Making:
                 if self._fed
                 else reader.order.substitute(int(first[place]), share)
             )
+
+
+def _corrupt(about: Replacement, why_not_replaced: str = "") -> CorruptSampleError:
+    cause = about.cause + why_not_replaced
+    return CorruptSampleError(about.path, about.index, about.epoch, cause, bool(why_not_replaced))

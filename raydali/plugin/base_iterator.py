@@ -108,7 +108,7 @@ class _Iterator(Generic[T]):
     def __next__(self) -> T:
         if self._endless:
             self.reset()
-        before = [shard._state for shard in self._shards]
+        before = [shard._mark for shard in self._shards]
         try:
             # Every shard is asked, so that external sources all get past their end together.
             taken = [next(shard, None) for shard in self._shards]
@@ -121,8 +121,8 @@ class _Iterator(Generic[T]):
                 self.reset()
             raise
         except BaseException:  # a step is consumed by all the shards, or by none
-            for shard, state in zip(self._shards, before, strict=True):
-                shard._jump(state)
+            for shard, mark in zip(self._shards, before, strict=True):
+                shard._go_to(mark)
             raise
         self.info = self._join_info([batch.info for batch in batches])
         return step

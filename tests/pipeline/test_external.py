@@ -381,3 +381,13 @@ def test_a_stray_stop_iteration_in_a_python_function_is_an_error():
         pipe.set_outputs(fn.python_function(function=lambda: next(iter(()))))
     with pytest.raises(PipelineError, match="raised StopIteration"):
         pipe.run()
+
+
+def test_what_was_fed_survives_set_epoch():
+    pipe = fed(name="x")
+    for batch in numbered(4):
+        pipe.feed_input("x", batch)
+    shard = pipe.shard()
+    next(shard)
+    shard.set_epoch(1)
+    assert next(shard)[0].at(0) == 1
