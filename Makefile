@@ -1,36 +1,42 @@
 # Each target makes its own environment in .venv, and builds the extension when that has changed.
 #
 #   make demo [DATA=folder]   train a small network through two loaders
-#   make test [ARGS=...]      the tests; with EXTRAS=test,peers also those against DALI
+#   make cluster              a head, a loader node and a trainer node on this machine, until Ctrl-C
+#   make test [ARGS=...]      the tests; with EXTRAS=dev also those that need DALI, JAX or TensorFlow
 #   make lint                 ruff, mypy and the import rules
-#   make bench DATA=folder    compare with DALI, the PyTorch DataLoader and Ray Data
+#   make bench DATA=folder    the benchmarks; BENCH=throughput picks one
 
 PYTHON ?= python3
 EXTRAS ?= test
+ARGS ?= -n 2
+BENCH ?= throughput augment check sources listing memory recovery
 VENV := .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard raydali/_kernels/csrc/*)
 
-.PHONY: demo test lint bench toolchain
+.PHONY: demo cluster test lint bench toolchain
 .PRECIOUS: $(VENV)/.with-%
 
 demo: $(VENV)/.with-train
 	$(BIN)/python tools/loopback.py $(BIN)/python examples/train.py $(if $(DATA),"$(DATA)")
 
+cluster: $(VENV)/.with-train,cluster
+	$(BIN)/python tools/three_nodes.py
+
 test: $(VENV)/.with-$(EXTRAS)
 	$(BIN)/pytest $(ARGS)
 
-lint: $(VENV)/.with-lint
+lint: $(VENV)/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/.with-test,peers
+bench: $(VENV)/.with-dev
 	$(if $(DATA),,$(error Name a folder of class folders, as in: make bench DATA=imagenet/val))
-	$(BIN)/python tools/loopback.py $(BIN)/python benchmarks/throughput.py "$(DATA)"
-	$(BIN)/python tools/loopback.py $(BIN)/python benchmarks/memory.py "$(DATA)"
-	$(BIN)/python tools/loopback.py $(BIN)/python benchmarks/recovery.py "$(DATA)"
+	for name in $(BENCH); do \
+	  $(BIN)/python tools/loopback.py $(BIN)/python benchmarks/$$name.py "$(DATA)" || exit; \
+	done
 
 $(VENV)/.with-%: $(BUILD_INPUTS) | toolchain $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"

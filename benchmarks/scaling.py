@@ -20,7 +20,7 @@ import raydali
 from raydali import fn, pipeline_def
 from raydali._order.steps import Place
 from raydali.actors._coordinator import Coordinator, Report, Vitals
-from raydali.actors._routing import Seating, Route, Routing, rehome
+from raydali.actors._routing import Route, Routing, Seating, rehome
 from raydali.pipeline import DataNode
 
 BATCH = 8

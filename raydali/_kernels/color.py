@@ -16,7 +16,7 @@ LUMA = (0.299, 0.587, 0.114)
 _YIQ = np.array([LUMA, (0.596, -0.274, -0.321), (0.211, -0.523, 0.311)])
 
 # From RGB with a 1 appended, to each colour space. YCbCr is ITU-R BT.601, in its studio range.
-_FROM_RGB: dict[str, Array] = {
+FROM_RGB: dict[str, Array] = {
     "RGB": np.eye(4),
     "BGR": np.eye(4)[[2, 1, 0, 3]],
     "GRAY": np.array([(*LUMA, 0), (0, 0, 0, 1)]),
@@ -88,8 +88,8 @@ def _white(dtype: np.dtype[Any]) -> int:
 def color_space_conversion(context: Context, images: Samples, *, old: str, new: str) -> Samples:
     if images[0].dtype != np.uint8:
         raise SampleError(0, f"its input is {images[0].dtype}, and must be uint8. Cast it first")
-    to_rgb = np.eye(2)[[0, 0, 0, 1]] if old == "GRAY" else np.linalg.inv(_FROM_RGB[old])
-    matrix = (_FROM_RGB[new] @ to_rgb)[:-1]
+    to_rgb = np.eye(2)[[0, 0, 0, 1]] if old == "GRAY" else np.linalg.inv(FROM_RGB[old])
+    matrix = (FROM_RGB[new] @ to_rgb)[:-1]
     return _mixed(context, images, np.tile(matrix, (len(context), 1, 1)), images[0].dtype)
 
 

@@ -6,16 +6,10 @@ from numpy.typing import NDArray
 from raydali import _native
 from raydali._graph.samples import Array, BadBytes, SampleError, Samples
 from raydali._kernels import formats
+from raydali._kernels.color import FROM_RGB
 from raydali._kernels.registry import Context, kernel
 from raydali._kernels.saturate import saturate
 from raydali._kernels.view import View
-
-# ITU-R BT.601, in its studio range: a row of RGB factors and an offset for each of Y, Cb and Cr.
-_YCBCR = (
-    (65.481 / 255, 128.553 / 255, 24.966 / 255, 16),
-    (-37.797 / 255, -74.203 / 255, 112 / 255, 128),
-    (112 / 255, -93.786 / 255, -18.214 / 255, 128),
-)
 
 
 @kernel("decode", anywhere=True)
@@ -106,5 +100,5 @@ def _admit(shapes: NDArray[np.int64], limit: int) -> None:
 
 def _to_ycbcr(rgb: Array) -> Array:
     red, green, blue = rgb.transpose(2, 0, 1)
-    planes = [r * red + g * green + b * blue + offset for r, g, b, offset in _YCBCR]
+    planes = [r * red + g * green + b * blue + offset for r, g, b, offset in FROM_RGB["YCbCr"][:3]]
     return saturate(np.stack(planes, axis=-1), rgb.dtype)

@@ -2,11 +2,13 @@
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 
 import raydali
+from raydali._inspect.text import harmless
 from raydali.errors import RayDaliError
 
 __all__ = ["main"]
@@ -23,7 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return options.command(options) or 0
     except RayDaliError as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        for line in f"{type(error).__name__}: {error}".split("\n"):
+            print(harmless(line), file=sys.stderr)
         return 1
+    except BrokenPipeError:  # as in `raydali check data | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
+        return 141
     except KeyboardInterrupt:
         return 130

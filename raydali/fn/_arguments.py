@@ -17,6 +17,8 @@ Numbers: TypeAlias = float | Sequence[float] | NDArray[Any]
 PerSample: TypeAlias = Numbers | DataNode
 Integers: TypeAlias = int | Sequence[int] | NDArray[Any] | DataNode  # per sample
 
+_LARGEST = float(np.finfo(np.float32).max)  # kernels compute in single precision
+
 
 def numbers(name: str, value: object, counts: Collection[int] = ()) -> tuple[float, ...]:
     """A number or a list of them, as a tuple. If `counts` are given, its length must be one."""
@@ -26,7 +28,7 @@ def numbers(name: str, value: object, counts: Collection[int] = ()) -> tuple[flo
         array = np.asarray(value)
     except ValueError:
         array = np.asarray(None)
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+    if array.dtype.kind not in "biuf" or not (abs(array.astype(float)) <= _LARGEST).all():
         raise PipelineError(f"{name} must hold finite numbers, not {value!r:.80}.")
     if array.size == 0 or (counts and array.size not in counts):
         wanted = " or ".join(map(str, counts)) or "1 or more"

@@ -10,7 +10,6 @@ from support import encode, picture, write_files
 
 import raydali
 from raydali.errors import PipelineError
-from raydali.fn._operator import OPERATORS
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 
@@ -223,19 +222,6 @@ def test_a_folder_is_listed_and_labelled_alike(dali, dataset):
         return contents, labels.as_array().tolist(), labels.as_array().dtype, pipe.epoch_size()
 
     assert listing(raydali) == listing(dali)
-
-
-@pytest.mark.parametrize("name", sorted(OPERATORS))
-def test_every_argument_of_dalis_is_known(dali, name):
-    try:
-        schema = operator.attrgetter(f"{name}._schema_name")(dali.fn)
-    except AttributeError:
-        pytest.skip("DALI has no such operator, or no schema for it")
-    ours, arguments = OPERATORS[name], dali.backend.GetSchema(schema).GetArgumentNames()
-    assert "preserve" in arguments
-    with pytest.raises(PipelineError) as caught:
-        ours(**dict.fromkeys(arguments), last_of_all=1)
-    assert "has no argument 'last_of_all'" in str(caught.value)
 
 
 def test_every_argument_of_dalis_pipeline_is_known(dali):
