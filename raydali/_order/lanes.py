@@ -94,8 +94,8 @@ class Deal:
 
     @property
     def lead(self) -> int:
-        """How many places to read ahead: half a block in each lane."""
-        return self.lanes * -(-int(self.bounds[-1]) // (2 * (len(self.bounds) - 1)))
+        """How many places to read ahead: three quarters of a block in each lane."""
+        return self.lanes * -(-3 * int(self.bounds[-1]) // (4 * (len(self.bounds) - 1)))
 
 
 class Pass(NamedTuple):

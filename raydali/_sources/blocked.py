@@ -25,7 +25,7 @@ MOST_BLOCK_BYTES = 1 << 32
 # The order depends on these. A smaller dataset gets smaller blocks, so that it has enough of them.
 LEAST_BLOCK_BYTES = 1 << 18
 _USUAL_BLOCK_BYTES = 1 << 22
-_ENOUGH_BLOCKS = 1024
+_ENOUGH_BLOCKS = 512
 
 # A loaded block: from a sample's place in it to the reader's outputs, or else `Malformed`.
 Rows: TypeAlias = Callable[[int], Sequence[Array]]

@@ -82,7 +82,7 @@ def test_a_lane_has_one_block_open_and_hears_of_the_next_in_time():
     assert np.count_nonzero(np.diff(blocks)) == len(set(blocks)) - 1
     announced = order.upcoming(1, 0, positions, order.size) // 30
     first_of_next_epoch = order.indices(1, 1, positions[:1], order.size) // 30
-    assert announced.tolist() == [*blocks[15:], *first_of_next_epoch.repeat(15)]
+    assert announced.tolist() == [*blocks[23:], *first_of_next_epoch.repeat(23)]
 
 
 def test_larger_blocks_get_fewer_lanes_and_a_giant_is_simply_held():

@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from raydali._order import lanes
 from raydali._order.lanes import Blocks
 from raydali._sources import blocked
 from raydali._sources.block_cache import BlockCache
-from raydali._storage import retries
+from raydali._storage import locate, retries
 from raydali.errors import CheckpointMismatchError, DatasetError
 
 SAMPLES = [np.random.default_rng(n).bytes(9000 + n) for n in range(400)]
@@ -129,6 +130,20 @@ def test_a_dataset_with_no_samples_is_an_error(tmp_path):
     (tmp_path / "a.tar").write_bytes(as_tar([]))
     with pytest.raises(DatasetError, match=r"no samples in .*a\.tar"):
         contents(fn.readers.webdataset, paths=tmp_path, ext="bin")
+
+
+@pytest.mark.parametrize(
+    ("samples", "bounds"),
+    [(100, [0, 3, 6, 8, 11]), (10_000, [0, 20, 40, 59, 79]), (100_000, [0, 42, 84, 126, 168])],
+)
+def test_the_blocks_are_those_that_stored_checkpoints_follow(
+    monkeypatch, tmp_path, samples, bounds
+):
+    monkeypatch.undo()
+    (tmp_path / "a").touch()
+    part = SimpleNamespace(file=locate(tmp_path / "a").file())
+    units = blocked.Units(np.ones(samples, int), np.full(samples, 100_000))
+    assert blocked.Blocked.of([(part, units)]).blocks.bounds[:5].tolist() == bounds
 
 
 @pytest.fixture
