@@ -1,9 +1,10 @@
 """Telling from the first lines of a file list how all of them are laid out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from raydali._sources.folders import SAMPLE_FILE
 from raydali._sources.text import unquoted
 from raydali.errors import DatasetError
 
@@ -13,10 +14,17 @@ NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)
 
 _MOST_PREAMBLE = 10  # lines
 _FILE = re.compile(rf"{EXTENSION}$")
-_MENTIONS_FILE = re.compile(rf"""{EXTENSION}(?:["'{SEPARATORS}]|$)""")
+_MENTIONS_FILE = re.compile(rf"""{EXTENSION}(?:["'\s{SEPARATORS}]|$)""")
 _ENDS_IN_NUMBER = re.compile(rf"""(?:^|[{SEPARATORS}])["']?{NUMBER.pattern}["']?$""")
-_LABEL = re.compile(r"(?i)(label|class|target|category)s?")
-_HEADING = re.compile(r"""(?i)[,"]*(file|image|img|path|name|id)s?([ _]?(name|path|id))?[\t;,|"]""")
+_STARTS_LIKE_PATH = re.compile(rf"[^{SEPARATORS}]*[0-9./\\]")
+
+# Names of columns.
+_PATH_WORD = "(file|image|img|path|photo|picture)s?"
+_WORD = f"({_PATH_WORD}|names?|ids?|index|code|full|relative|sample)"
+_PATH = re.compile(rf"(?i){_PATH_WORD}([ _.-]?(name|path))?")
+_IDENTITY = re.compile(rf"(?i){_WORD}([ _.-]?{_WORD}){{0,2}}|Unnamed: 0")
+_LABEL = re.compile(r"(?i)(\w+\.)?(label|class|target|category)s?")
+_LABEL_ID = re.compile(rf"{_LABEL.pattern}[ _.-]?(id|idx|index)")
 
 
 @dataclass(frozen=True)
@@ -33,24 +41,24 @@ class Dialect:
 
 def sniff(lines: Sequence[str], list_name: str, columns: Sequence[str] | None) -> Dialect:
     """`columns` are the header's names for the path and for the labels, if the user gave them."""
-    filled = [(n, line) for n, raw in enumerate(lines) if (line := raw.rstrip(SEPARATORS))]
-    if columns and filled:
+    trimmed = [(n, line) for n, raw in enumerate(lines) if (line := raw.rstrip(SEPARATORS))]
+    if columns and trimmed:
         return _by_header(lines, list_name, columns)
 
+    filled = [(n, line) for n, line in trimmed if not line.startswith("# ")]
     texts = [line for _, line in filled]
-    first = next((n for n, line in enumerate(texts[:_MOST_PREAMBLE]) if _is_entry(line)), None)
-    if first is None:  # bare names, with class names
-        first = int(bool(texts and _HEADING.match(texts[0])))
-    if first == len(texts):
+    if (first := _preamble(texts)) == len(texts):
         raise DatasetError(f"{list_name} lists no files.\nWrite each line like: cat/1.jpg 0")
-    model = next((line for line in texts[first:] if _MENTIONS_FILE.search(line)), texts[first])
+    model = next(filter(_MENTIONS_FILE.search, texts[first:]), texts[first])
     separator, fields, path = _split(model)
     skipped = filled[first][0]
-    above = [split(lines[number], separator) for number, _ in filled[:first]]
-    header = max(above, key=lambda names: sum(map(bool, names)), default=[])
-    if separator != " " and len(header) >= max(len(fields), 3):
-        labels = _label_columns(header, fields, path, list_name)
-        return Dialect(skipped, separator, path, len(header) - path - 1, labels, padded=False)
+    above = filled[:first] or [pair for pair in trimmed if pair[0] < skipped]  # as NumPy writes it
+    header = split(lines[above[-1][0]].removeprefix("# "), separator) if above else []
+    if separator != " " and len(header) >= len(fields):
+        path = _path_column(header, fields, path, list_name)
+        if len(header) > 2 or path:
+            labels = _label_columns(header, fields, path, list_name)
+            return Dialect(skipped, separator, path, len(header) - path - 1, labels, padded=False)
     if any(fields[:path]) and path < len(fields) - 1:  # they are parts of the path
         fields, path = fields[path:], 0
     if (after := len(fields) - path - 1) or not path:
@@ -71,19 +79,44 @@ def shielded(line: str, separator: str) -> str:
     return re.sub(quoted, lambda found: found[1].replace(separator, "\0"), line)
 
 
-def _is_entry(line: str) -> bool:
-    if line.startswith("# "):
-        return False
-    if _MENTIONS_FILE.search(line):
-        return True
-    return bool(_ENDS_IN_NUMBER.search(line)) and not _HEADING.match(line)
+def _preamble(lines: Sequence[str]) -> int:
+    """How many lines are titles and the header.
+
+    A line that may be an entry counts as one: a wrong guess then fails, and drops no sample.
+    """
+    for number, line in enumerate(lines[:_MOST_PREAMBLE]):
+        mark = _header_separator(line, lines[number + 1 :])
+        if mark and not any(mark in title for title in lines[:number]):
+            return number + 1
+    # Other lines are passed over only if they lack what all those below them have.
+    sure = [bool(_MENTIONS_FILE.search(line) or _ENDS_IN_NUMBER.search(line)) for line in lines]
+    for number, line in enumerate(lines[:_MOST_PREAMBLE]):
+        if (sure[number] or _STARTS_LIKE_PATH.match(line)) and not _header_separator(line, ()):
+            return number if all(sure[number:]) else 0
+    return 0
+
+
+def _header_separator(line: str, below: Sequence[str]) -> str | None:
+    """None unless the line has names that are usual for columns."""
+    mark = next((mark for mark in SEPARATORS if len(split(line, mark)) > 1), " ")
+    names = list(filter(None, split(line, mark))) or [""]
+    others = [name for name in names if not _IDENTITY.fullmatch(name)]
+    if any(_FILE.search(name) and not _LABEL.fullmatch(name) for name in others):
+        return None
+    if len(others) < len(names) and any(map(_LABEL.fullmatch, others)):
+        return mark
+    # pandas, R and spreadsheets number the columns that have no names.
+    stem, start = names[0][:-1], int(names[0].endswith("1"))
+    numbered = names == [f"{stem}{start + n}" for n in range(len(names))]
+    above_files = below and _MENTIONS_FILE.search(below[0])
+    return mark if mark != " " and (names[0] not in others or (numbered and above_files)) else None
 
 
 def _split(line: str) -> tuple[str, list[str], int]:
     """The separator, the fields, and which of them ends the path."""
     tries = [(mark, fields) for mark in SEPARATORS if len(fields := split(line, mark)) > 1]
     for mark, fields in tries:
-        if files := [n for n, field in enumerate(fields) if _FILE.search(field)]:
+        if files := _files_in(fields):
             return mark, fields, files[-1 if mark == " " else 0]
     for mark, fields in tries:
         if all(NUMBER.fullmatch(word) for word in fields[-1].split()):
@@ -91,19 +124,42 @@ def _split(line: str) -> tuple[str, list[str], int]:
     return (*tries[0], 0) if tries else (" ", [line], 0)
 
 
+def _files_in(fields: Sequence[str]) -> list[int]:
+    """A known extension goes first, since a class name such as E.coli seems to have one, too."""
+    return _which(SAMPLE_FILE.search, fields) or _which(_FILE.search, fields)
+
+
+def _which(holds: Callable[[str], object], texts: Sequence[str]) -> list[int]:
+    return [n for n, text in enumerate(texts) if holds(text)]
+
+
+def _path_column(header: Sequence[str], fields: Sequence[str], guess: int, list_name: str) -> int:
+    """The one that holds files. If several or none do, the names decide."""
+    files, named = _files_in(fields), _which(_PATH.fullmatch, header)
+    if not files:
+        return (named or _which(_IDENTITY.fullmatch, header) or [guess])[0]
+    if len(files) > 1 and len(files := [n for n in files if n in named]) != 1:
+        raise _unclear(list_name, header, "which has the files to read")
+    return files[0]
+
+
 def _label_columns(
     header: Sequence[str], fields: Sequence[str], path: int, list_name: str
 ) -> tuple[int, ...]:
     """The one that is named so; or else the only other one; or else all, if they hold numbers."""
-    others = [n for n, name in enumerate(header) if n != path and name.strip(SEPARATORS)]
-    named = [n for n in others if _LABEL.fullmatch(header[n])]
-    others = named or [n for n in others if header[n].lower() not in ("id", "index")]
+    named = _which(_LABEL.fullmatch, header) or _which(_LABEL_ID.fullmatch, header)
+    rest = _which(lambda name: name.strip(SEPARATORS) and not _IDENTITY.fullmatch(name), header)
+    others = [n for n in named or rest if n != path]
     numeric = all(n < len(fields) and NUMBER.fullmatch(fields[n]) for n in others)
     if len(others) == 1 or (others and numeric):
         return tuple(others)
-    raise DatasetError(
-        f"{list_name} has the columns {header!r:.200}, and it is not clear which are labels.\n"
-        "Name the path's and theirs, as in columns=['path', 'label']."
+    raise _unclear(list_name, header, "which are labels")
+
+
+def _unclear(list_name: str, header: Sequence[str], what: str) -> DatasetError:
+    return DatasetError(
+        f"{list_name} has the columns {header!r:.200}, and it is not clear {what}.\n"
+        "Name the path's column and then the labels', as in columns=['path', 'label']."
     )
 
 

@@ -127,8 +127,8 @@ def without(source: Source, names: Sequence[str]) -> Source:
     if unmatched := [entry for entry in entries if entry not in matches]:
         warnings.warn(
             f"{len(unmatched):,} of the {len(entries):,} names in exclude match no sample: "
-            f"{', '.join(unmatched[:5])}{', ...' if len(unmatched) > 5 else ''}. "
-            f"A name is the end of a sample's path, such as {source.describe(0)}.",
+            f"{', '.join(map(repr, unmatched[:5]))}{', ...' if len(unmatched) > 5 else ''}. "
+            f"A name is the end of a sample's path, such as {source.describe(0)!r}.",
             stacklevel=2,
         )
     if len(gone) == len(source):

@@ -71,15 +71,16 @@ def parse(
     blank = len(start) - len(start := start.lstrip("\n"))
     lines = [line[:MOST_LINE_BYTES] for line in start.split("\n")[:_SNIFFED_LINES]]
     dialect = sniff([""] * blank + lines, list_name, columns)
+    source.expect_one_header(body := source.end_of(dialect.skipped))
     pieces = concurrently(
         lambda span: _entries(source, dialect, *span),
-        list(source.spans(dialect.skipped)),
+        list(source.spans(body)),
         f"Reading {list_name}",
     )
     if not (pieces := [piece for piece in pieces if len(piece.paths)]):
         raise DatasetError(f"{list_name} lists no files.\nWrite each line like: cat/1.jpg 0")
     paths = pa.chunked_array([piece.paths.view(pa.binary()) for piece in pieces])
-    if b"\\" in source.data and b"/" not in source.data:
+    if b"\\" in source.data and not pc.any(pc.match_substring(paths, "/")).as_py():
         paths = pc.replace_substring(paths, "\\", "/")  # it was made on Windows
     rows = [_labels(source, pieces, n, classes) for n in range(len(dialect.labels))]
     return paths, np.hstack(rows)
@@ -90,13 +91,22 @@ class _List:
     data: bytes
     name: str
 
-    def spans(self, skipped: int) -> Iterator[tuple[int, int]]:
-        """Pieces of whole lines, after the first `skipped`."""
-        start = 0
-        for _ in range(skipped):
-            start = self._next_line(start)
+    def end_of(self, lines: int) -> int:
+        offset = 0
+        for _ in range(lines):
+            offset = self._next_line(offset)
+        return offset
+
+    def spans(self, start: int) -> Iterator[tuple[int, int]]:
+        """Pieces of whole lines."""
         while start < len(self.data):
             yield start, (start := self._next_line(start + _PIECE_BYTES))
+
+    def expect_one_header(self, start: int) -> None:
+        """Lists that were joined repeat it, and its names would pass for a file and a class."""
+        header = self.data[:start].rstrip().rpartition(b"\n")[2]
+        if header and (again := self.data.find(b"\n%b\n" % header, start - 1)) >= 0:
+            self.refuse(again + 1, "repeats the header", "Remove it.")
 
     def refuse(self, offset: int, cause: str, remedy: str) -> NoReturn:
         number = self.data.count(b"\n", 0, offset) + 1

@@ -8,8 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from raydali._sources.dialect import NUMBER
+from raydali._sources.folders import SAMPLE_FILE
 
 Convert: TypeAlias = Callable[[str], list[int]]
+
+# What spreadsheets, R, pandas and databases write in place of a value.
+_MISSING = re.compile(r"#N/A|#[A-Z/0]+[!?]|N/A|n/a|<?NA>?|NaN|nan|NULL|null|\\N")
 
 
 class BadLabel(Exception):
@@ -20,8 +24,36 @@ def guess(first: Sequence[str], distinct: Iterable[str], list_name: str) -> Conv
     """Numbers or names, whichever most of the `first` labels are. The very first breaks a tie."""
     numeric = [label for label in first if _is_numeric(label)]
     if 2 * len(numeric) + _is_numeric(first[0]) > len(first):
-        return _by_number(len(numeric[0].split()))
-    classes = sorted((label for label in distinct if not _is_numeric(label)), key=os.fsencode)
+        return _by_number(len(_words(numeric[0])))
+    classes = sorted(distinct, key=os.fsencode)
+    numbered = by_name(classes)
+
+    def convert(label: str) -> list[int]:
+        remedy = "Correct the line; or if that is a name, list them all in classes=."
+        if _is_numeric(label):
+            raise BadLabel("has a number among class names", remedy)
+        if _MISSING.fullmatch(label):
+            raise BadLabel("has a mark for a missing value as its label", remedy)
+        if SAMPLE_FILE.search(label):
+            raise BadLabel("has a second file as its label", "Give masks a reader of their own.")
+        return numbered(label)
+
+    _warn_of_twins(classes, list_name)
+    return convert
+
+
+def by_name(classes: Sequence[str]) -> Convert:
+    numbers = {name: number for number, name in enumerate(classes)}
+
+    def convert(label: str) -> list[int]:
+        if label not in numbers:
+            raise BadLabel("has a label that is not in classes", "Add it, or correct the line.")
+        return [numbers[label]]
+
+    return convert
+
+
+def _warn_of_twins(classes: Sequence[str], list_name: str) -> None:
     seen: dict[str, str] = {}
     for name in classes:
         letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", name).casefold())
@@ -31,24 +63,7 @@ def guess(first: Sequence[str], distinct: Iterable[str], list_name: str) -> Conv
                 "or, if they are two, list all the names in classes=.",
                 stacklevel=2,
             )
-            break
-    remedy = "If it is a name, list them all in classes=."
-    return by_name(classes, "has a number among class names", remedy)
-
-
-def by_name(
-    classes: Sequence[str],
-    cause: str = "has a label that is not in classes",
-    remedy: str = "Add it, or correct the line.",
-) -> Convert:
-    numbers = {name: number for number, name in enumerate(classes)}
-
-    def convert(label: str) -> list[int]:
-        if label not in numbers:
-            raise BadLabel(cause, remedy)
-        return [numbers[label]]
-
-    return convert
+            return
 
 
 def _by_number(count: int) -> Convert:
@@ -72,4 +87,8 @@ def _is_numeric(label: str) -> bool:
 
 
 def _words(label: str) -> list[str]:
-    return re.split("[ \t]+", label)
+    """Of `1 0 1`, `1,0,1` or `[1, 0, 1]`. The comma of `1,0` may be a decimal one, and stays."""
+    words = re.split("[ \t]+", label)
+    if all(map(NUMBER.fullmatch, words)):
+        return words
+    return re.split("[ \t,;|]+", label.removeprefix("[").removesuffix("]").strip())

@@ -55,7 +55,7 @@ def test_a_name_that_could_be_several_samples_is_refused(root):
 
 
 def test_names_that_match_nothing_are_reported(root):
-    with pytest.warns(UserWarning, match=r"2 of the 3 names .* no sample: at/2\.jpg, 9\.jpg\."):
+    with pytest.warns(UserWarning, match=r"2 of the 3 names .* no sample: 'at/2.jpg', '9.jpg'"):
         assert left_out(root, ["at/2.jpg", "9.jpg", "3.jpg"]) == ["dog/3.jpg"]
 
 

@@ -66,6 +66,24 @@ def test_a_list_reads_the_same_however_it_was_saved(
         ("label\tfile\n5\ta.jpg", [("a.jpg", 5)]),
         ("sep=;\nOur photos\n\nfile;label\na.jpg;5", [("a.jpg", 5)]),
         ("cat\\1.jpg,0", [("cat/1.jpg", 0)]),
+        ("cat\\1.jpg,hot/cold", [("cat/1.jpg", 0)]),
+        ("x1,pug\nx2.jpg,collie", [("x1", 1), ("x2.jpg", 0)]),
+        ("a.dicomfile,pug\nb.jpg,collie", [("a.dicomfile", 1), ("b.jpg", 0)]),
+        ("x1,photo\nx2,sketch", [("x1", 0), ("x2", 1)]),
+        ("id_code,diagnosis\nx1,mild", [("x1", 0)]),
+        ("image.path,image.label\na.jpg,pug", [("a.jpg", 0)]),
+        ("shot,breed\na.jpg,pug", [("a.jpg", 0)]),
+        ("Table 1,\npath,label\na.jpg,5", [("a.jpg", 5)]),
+        ("0,1\na.jpg,5", [("a.jpg", 5)]),
+        (",0,1\n0,a.jpg,5", [("a.jpg", 5)]),
+        ("Column1;Column2\na.jpg;pug", [("a.jpg", 0)]),
+        ("Unnamed: 0,image_id,path,y\n0,7,a.jpg,5", [("a.jpg", 5)]),
+        ("# file,width,label_id\na.jpg,640,5", [("a.jpg", 5)]),
+        ("mask,image,label\nm.png,a.jpg,5", [("a.jpg", 5)]),
+        ("label,path\n5,x1", [("x1", 5)]),
+        ("a.jpg S.aureus\nb.jpg E.coli", [("a.jpg", 1), ("b.jpg", 0)]),
+        ('a.jpg,"[1, 0]"\nb.jpg,0;1', [("a.jpg", 1, 0), ("b.jpg", 0, 1)]),
+        ("a.jpg;1,0,1", [("a.jpg", 1, 0, 1)]),
         (b"caf\xe9.jpg 1", [(os.fsdecode(b"caf\xe9.jpg"), 1)]),
     ],
 )
@@ -79,6 +97,12 @@ def test_columns_choose_the_path_and_the_labels():
     with pytest.raises(DatasetError, match=r"no header with .*'label'.*Kind,mask"):
         parsed(text, columns=["image", "label"])
     with pytest.raises(DatasetError, match=r"(?s)not clear which are labels.*columns="):
+        parsed(text)
+
+
+@pytest.mark.parametrize("text", ["left,right,label\na.jpg,b.jpg,1", ",path\n0,a.jpg"])
+def test_columns_that_could_be_misread_are_not_guessed(text):
+    with pytest.raises(DatasetError, match=r"(?s)not clear which.*columns="):
         parsed(text)
 
 
@@ -106,6 +130,11 @@ def test_classes_number_the_names():
         ("a.jpg 0", "b" * 70_000 + " 1", "is longer than 65,536 bytes"),
         ("a.jpg cat", "b.jpg sea lion", "has more fields than the first"),
         ("a.jpg,cat", "b.jpg,3", "has a number among class names"),
+        ("x1,cat", "x2,3", "has a number among class names"),
+        ("a.jpg,cat", "b.jpg,#N/A", "has a mark for a missing value"),
+        ("a.jpg,cat", "b.jpg,b.png", "has a second file as its label"),
+        ("path,label", "path,label", "repeats the header"),
+        ("path,label", "x1,\nx2,1", "is not a path and a label"),
         ("a.jpg,1,2", "b.jpg,1", "lacks a field"),
         ("a.jpg,1,2", "b.jpg,,2", "has an empty field"),
         ("a.jpg;1 0", "b.jpg;1 0 1", "has 3 labels, and the first has 2"),

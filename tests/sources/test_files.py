@@ -43,9 +43,10 @@ def test_a_flat_folder_is_one_class(tmp_path):
     assert listed(file_root=tree(tmp_path, "2.jpg", "1.jpg")) == [("1.jpg", 0), ("2.jpg", 0)]
 
 
-def test_files_beside_class_folders_are_not_dropped_silently(tmp_path):
-    with pytest.warns(UserWarning, match="loose.jpg, are left out"):
-        assert listed(file_root=tree(tmp_path, "a/1.jpg", "loose.jpg")) == [("a/1.jpg", 0)]
+@pytest.mark.parametrize("name", ["loose.jpg", "a/deeper/2.jpg", "a/2.JFIF"])
+def test_images_that_are_not_read_are_not_dropped_silently(tmp_path, name):
+    with pytest.warns(UserWarning, match=f"{os.path.basename(name)}', are left out"):
+        assert listed(file_root=tree(tmp_path, "a/1.jpg", name)) == [("a/1.jpg", 0)]
 
 
 def test_a_name_need_not_be_valid_unicode(tmp_path):
