@@ -47,14 +47,21 @@ OPTIONS = (*ReaderOptions.__annotations__, *HINTS)
 
 
 def reader(
-    list_dataset: Callable[[], Source], outputs: int, options: ReaderOptions
+    list_dataset: Callable[[], Source],
+    outputs: int,
+    options: ReaderOptions,
+    parts: Iterable[DataNode] = (),
 ) -> tuple[DataNode, ...]:
-    """A node for each output of a dataset, which is listed when the pipeline is built."""
+    """A node for each output of a dataset, which is listed when the pipeline is built.
+
+    `parts` are the readers that this one takes the place of.
+    """
     if (unwanted := options.get("exclude")) is not None:
         one_file = isinstance(unwanted, str | bytes | os.PathLike)
         names = [path("exclude", name) for name in several(unwanted)]
         list_dataset = functools.partial(_less, list_dataset, names[0] if one_file else names)
-    source = node("reader", list_dataset=list_dataset, order=_order(**options))
+    serials = tuple(part.serial for part in parts)
+    source = node("reader", list_dataset=list_dataset, order=_order(**options), parts=serials)
     return tuple(node("output", source, number=number) for number in range(outputs))
 
 

@@ -54,7 +54,7 @@ def mix(
 
     listings = [own.args["list_dataset"] for own in readers]
     list_dataset = functools.partial(_list_mixture, listings, used, shares, per_epoch)
-    selector, *outputs = reader(list_dataset, 1 + len(used), options)
+    selector, *outputs = reader(list_dataset, 1 + len(used), options, readers)
     branches = [
         _rewired(own, {number: at for (d, number), at in zip(used, outputs, strict=True) if d == n})
         for n, own in enumerate(results)
@@ -81,7 +81,7 @@ def balance(
         weights: Each label's share of an epoch. The default is the same for all.
         samples_per_epoch: The default is the size of the dataset.
     """
-    list_files = _reader_of([files, labels]).args["list_dataset"]
+    own = _reader_of([files, labels])
     per_epoch, shares = _per_epoch(samples_per_epoch), None
     if isinstance(weights, Mapping):
         classes = [whole_number("each label", label, -(2**31)) for label in weights]
@@ -89,9 +89,8 @@ def balance(
     elif weights is not None:
         shares = dict(enumerate(_weights(weights)))
     count = 1 + max(tap.args["number"] for tap in _taps([files, labels]))
-    outputs = reader(
-        functools.partial(_list_balanced, list_files, shares, per_epoch), count, options
-    )
+    list_dataset = functools.partial(_list_balanced, own.args["list_dataset"], shares, per_epoch)
+    outputs = reader(list_dataset, count, options, [own])
     files, labels = _rewired([files, labels], dict(enumerate(outputs)))
     return files, labels
 
