@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from raydali._runtime.equipment import Equipment
 from raydali._runtime.plan import Plan
 from raydali._runtime.requests import Request, Result
 from raydali._sources import Source
+from raydali._sources.blocked import Blocked
 from raydali._sources.exclude import Subset
+from raydali._sources.files import Files
 from raydali.errors import CorruptSampleError, DatasetError, PipelineError, RayDaliError
 from raydali.pipeline import Pipeline
 from raydali.shard import Batch
@@ -81,20 +83,27 @@ class Check:
 
     def excluded(self) -> list[str]:
         """The samples that were passed over, since their reader has `exclude=`."""
-        names, pending = list[str](), list[Any](self.sources)
-        while pending:
-            if isinstance(source := pending.pop(), Subset):
-                names += map(source.source.describe, source.gone.tolist())
-            pending += getattr(
-                source, "sources", [source.source] if hasattr(source, "source") else []
-            )
-        return names
+        subsets = (own for own in _layers(self.sources) if isinstance(own, Subset))
+        return [own.source.describe(index) for own in subsets for index in own.gone.tolist()]
 
     def root(self, names: Sequence[str]) -> str:
-        """The folder that `names` share with the rest of the dataset."""
-        ends = [source.describe(i) for source in self.sources for i in (0, len(source) - 1)]
-        shared = os.path.commonprefix([*ends, *names])  # noqa: RUF071 (cut back below)
-        return shared.partition(", ")[0].rpartition("/")[0]  # a member's name follows a comma
+        """The folder that `names` share with the whole dataset, in which each means one sample."""
+        paths = list(names)
+        for source in _layers(self.sources):
+            if isinstance(source, Files):
+                paths.append(str(source.root / ""))
+            elif isinstance(source, Blocked):
+                paths += (str(part.file) for part in source.parts)
+        shared = os.path.commonprefix(paths)  # noqa: RUF071 (cut back below)
+        return shared.rpartition("/")[0]
+
+
+def _layers(sources: Iterable[object]) -> Iterator[object]:
+    """These sources, and all that they are made of."""
+    for source in sources:
+        yield source
+        inner = (getattr(source, name, None) for name in ("source", "files", "images"))
+        yield from _layers([*getattr(source, "sources", ()), *filter(None, inner)])
 
 
 def survey(verdicts: Sequence[DataNode]) -> Plan:

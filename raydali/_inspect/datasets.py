@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import glob
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -26,6 +25,8 @@ from raydali.pipeline import Pipeline
 
 _PACKED = {"parquet": _TABLES, "tar": _TARS, "tfrecord": _RECORDS}
 _IMAGE = "(" + "|".join(re.escape(pattern[1:]) for pattern in DEFAULT_FILTERS) + ")$"
+_WILD = r"[*?{[]"
+_MOST_LEVELS = 4  # of folders, down to the first files
 _LOOKED_AT = 16  # samples, to tell which of their parts are images
 
 
@@ -44,32 +45,34 @@ def check_of(
         )
     where: dict[str, Any] = {"file_root" if kind == "folder" else "file_list": target}
     if kind == "image":
-        where = {"files": [target] if "://" in target else glob.glob(target) or [target]}
+        at, where = locate(target), {"files": [target]}
+        if re.search(_WILD, at.path):  # the root only hands on a URL's options
+            where = {"files": list(map(str, find([at], _IMAGE))), "file_root": target}
     with Pipeline() as pipe:
         pipe.set_outputs(fn.decoders.image(fn.readers.file(**{**where, **arguments})[0]))
     return Check.of(pipe)
 
 
 def _kind_of(target: str) -> str:
-    """By the name; or for a folder, by the names in it, or in the first folder down with files."""
+    """By the name; or for a folder, by most names in it and in the first one down with files."""
     at = locate(target)
     names, fallback = [at.path], "list"
-    if re.search(r"[*?{]", at.path) and not re.search("|".join(_PACKED.values()), at.path):
-        names = [file.location.path for file in find([at], "")]
-    elif at.is_folder():
+    if at.is_folder():
         (folders, names), fallback = at.entries(), "folder"
-        if folders:
-            for _ in range(4):
+        inner: list[str] = []
+        for _ in range(_MOST_LEVELS):
+            if folders and not inner:
                 folders, inner = (at := at / folders[0]).entries()
-                if inner or not folders:
-                    break
-            if any(re.search(_IMAGE, name, re.IGNORECASE) for name in inner):
-                return "folder"  # perhaps beside the archive that it was unpacked from
-            names += inner
-    for kind, pattern in {"image": _IMAGE, **_PACKED}.items():
-        if any(re.search(pattern, name, re.IGNORECASE) for name in names):
-            return "folder" if (kind, fallback) == ("image", "folder") else kind
-    return fallback
+        names += inner
+    elif re.search(_WILD, at.path) and not re.search("|".join(_PACKED.values()), at.path):
+        names = [file.location.path for file in find([at], "")]
+    # Images may lie beside the archive that they came from, and a cover picture beside archives.
+    counts = {
+        kind: sum(bool(re.search(pattern, name, re.IGNORECASE)) for name in names)
+        for kind, pattern in {"image": _IMAGE, **_PACKED}.items()
+    }
+    kind = max(counts, key=counts.__getitem__)
+    return fallback if not counts[kind] or (kind, fallback) == ("image", "folder") else kind
 
 
 def _packed(kind: str, files: list[File], keys: Sequence[str] | None) -> Check:

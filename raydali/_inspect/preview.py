@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from raydali._checkpoint_files import load_checkpoint
 from raydali._checks import whole_number
 from raydali._inspect.drawing import draw_grid
+from raydali._inspect.paths import read_checkpoint
 from raydali._inspect.scenes import scenes_of
 from raydali._inspect.stages import endless
 from raydali._order.checkpoint import Checkpoint
@@ -58,7 +58,7 @@ def preview(
     step, limit = whole_number("step", step, -(2**62)), whole_number("limit", limit)
     plan, own = pipe._built(), copy.copy(pipe)
     if isinstance(checkpoint, str | os.PathLike):
-        checkpoint = load_checkpoint(checkpoint)
+        checkpoint = read_checkpoint(checkpoint)
     if checkpoint is not None:
         own._saved = Checkpoint.parse(checkpoint)
         own._seed = own._saved.seed if own._any_seed else own._seed

@@ -78,6 +78,12 @@ def _pipeline_in(
         needed = (p for p in parameters if p.default is p.empty and "VAR" not in p.kind.name)
         if missing := [f"{p.name}=..." for p in needed if p.name not in arguments]:
             raise PipelineError(f"{name} needs arguments.\nAdd {' '.join(missing)} after its name.")
+        try:  # the wrapper of pipeline_def takes more than its function does
+            inspect.signature(pipe, follow_wrapped=False).bind(**arguments)
+        except TypeError as error:
+            raise PipelineError(
+                f"{name} cannot be called: {error}.\nCheck its KEY=VALUE."
+            ) from None
         pipe = pipe(**arguments)
     elif arguments:
         raise PipelineError(f"{name} is no function, so it takes no arguments.\nRemove them.")

@@ -11,6 +11,7 @@ from raydali._inspect.stages import Stage, endless, time_stages
 from raydali._inspect.text import counted, harmless
 from raydali._native import INSTRUCTION_SET
 from raydali._recipes import imagenet_training
+from raydali.errors import PipelineError
 
 _WARM_UP_S = 1.0
 _STAGES_S = 3.0
@@ -48,7 +49,10 @@ def _bench(options: argparse.Namespace) -> None:
     if scripted := scripts.is_script(options.target):
         pipe = scripts.load_pipeline(options.target, options.arguments)
     else:
-        pipe = imagenet_training(file_root=options.target, **dict(options.arguments))
+        arguments = dict(options.arguments)
+        if fixed := arguments.keys() & {"file_root", "name", "random_shuffle"}:
+            raise PipelineError(f"The ImageNet recipe sets {min(fixed)} itself.\nRemove it.")
+        pipe = imagenet_training(file_root=options.target, **arguments)
         images = counted(pipe.epoch_size("Reader"), "image")
         print(f"{images}: decode, crop and resize to 224, flip, normalise.")
     threads = 1 if options.loaders and options.threads is None else options.threads

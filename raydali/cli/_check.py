@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import os
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import raydali
 from raydali._checks import whole_number
 from raydali._inspect import scripts
+from raydali._inspect.paths import expect_room
 from raydali._inspect.text import counted, harmless
 from raydali._sources import exclude
 from raydali.errors import RayDaliError
@@ -47,7 +47,7 @@ def _check(options: argparse.Namespace) -> int:
         if given is not None:
             whole_number(name, given)
     if options.write_exclude:
-        _expect_room(options.write_exclude)
+        expect_room(options.write_exclude, "exclude list", b"# raydali exclude list")
     if not scripts.is_script(options.target):
         check = check_of(options.target, options.format, options.key, dict(options.arguments))
     elif options.format or options.key:
@@ -72,17 +72,6 @@ def _check(options: argparse.Namespace) -> int:
         if not options.json:
             print(f"To leave the bad samples out of a new run, give the reader exclude={path!r}.")
     return 1 if bad or check.unusable else 0
-
-
-def _expect_room(path: str) -> None:
-    """It is better said before hours of checking than after them."""
-    if "://" in path:
-        raise RayDaliError("--write-exclude takes a local path.\nCopy the list afterwards.")
-    if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK) or os.path.isdir(path):
-        raise RayDaliError(f"{path} cannot be written.\nName a file in a folder of yours.")
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as old:
-        if (start := old.read(100)) and b"# raydali exclude list" not in start:
-            raise RayDaliError(f"{path} exists, and is no exclude list.\nName another file.")
 
 
 def _run(check: "Check", total: int, options: argparse.Namespace) -> dict[str, str]:

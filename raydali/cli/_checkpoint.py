@@ -2,14 +2,11 @@
 
 import argparse
 import json
-import os
 
-from raydali._checkpoint_files import load_checkpoint
 from raydali._checks import whole_number
+from raydali._inspect.paths import read_checkpoint
 from raydali._inspect.text import counted, harmless
 from raydali._order.checkpoint import Checkpoint, unpack
-from raydali._storage import redact
-from raydali.errors import CheckpointMismatchError, RayDaliError
 
 _MOST_SHOWN = 200  # characters of an iterator's state
 
@@ -28,16 +25,7 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
 def _show(options: argparse.Namespace) -> None:
     if (size := options.global_batch_size) is not None:
         whole_number("--global-batch-size", size)
-    try:
-        checkpoints = unpack(load_checkpoint(options.file))
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else "it is no file that can be opened"
-        raise RayDaliError(f"{redact(options.file)}: {cause}.\nCheck the path.") from None
-    except CheckpointMismatchError as error:
-        if options.file.endswith(".json"):
-            raise
-        advice = "If it is a model's file, save the state in it with raydali.save_checkpoint."
-        raise CheckpointMismatchError(f"{error}\n{advice}") from None
+    checkpoints = unpack(read_checkpoint(options.file))
     for number, checkpoint in enumerate(checkpoints):
         if len(checkpoints) > 1:
             print(f"Pipeline {number}:")

@@ -3,9 +3,12 @@
 import argparse
 
 from raydali._inspect import scripts
+from raydali._inspect.paths import expect_room
 from raydali._inspect.text import counted, harmless
 from raydali.errors import RayDaliError
 from raydali.types import LastBatchPolicy
+
+_MARK = "raydali preview"  # in its pictures, so that it overwrites no others
 
 
 def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -33,8 +36,13 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
 
 
 def _preview(options: argparse.Namespace) -> None:
+    from PIL.PngImagePlugin import PngInfo
+
     from raydali._inspect.preview import preview
 
+    if not options.output.lower().endswith((".png", ".jpg", ".jpeg")):
+        raise RayDaliError(f"{options.output} is no picture's name.\nGive -o a .png or a .jpg.")
+    expect_room(options.output, "preview", _MARK.encode())
     picture = preview(
         scripts.load_pipeline(options.target, options.arguments),
         checkpoint=options.checkpoint,
@@ -46,12 +54,12 @@ def _preview(options: argparse.Namespace) -> None:
         limit=options.limit,
         boxes=options.boxes,
     )
+    notes = PngInfo()
+    notes.add_text("Software", _MARK)
     try:
-        picture.save(options.output)
-    except (OSError, ValueError) as error:
-        raise RayDaliError(
-            f"{options.output} cannot be written: {error}.\nGive -o a .png or .jpg in a folder."
-        ) from None
+        picture.save(options.output, pnginfo=notes, comment=_MARK)  # the comment is a JPEG's
+    except OSError as error:
+        raise RayDaliError(f"{options.output} cannot be written: {error}.\nName another.") from None
     files = picture.info["files"]
     print(f"A batch of {counted(len(files), 'sample')} in epoch {picture.info['epoch']}:")
     for index, file in zip(picture.info["index"], files, strict=True):

@@ -6,6 +6,11 @@ from support import encode, picture, write_files
 from raydali.cli import main
 
 
+def test_the_recipes_own_arguments_are_refused(dataset, capsys):
+    assert main(["bench", str(dataset), "random_shuffle=False"]) == 1
+    assert "sets random_shuffle itself" in capsys.readouterr().err
+
+
 def test_bench_shows_progress_and_prints_a_rate(dataset, capsys):
     assert main(["bench", str(dataset), "--seconds", "0.1", "--batch-size", "8"]) == 0
     output, progress = capsys.readouterr()

@@ -108,10 +108,28 @@ def test_a_file_list_is_checked_with_its_unreadable_files(tmp_path, capsys):
 
 def test_the_exclude_list_overwrites_nothing_else(dataset, tmp_path, capsys):
     (tmp_path / "list.txt").write_text("a.jpg 0\n")
-    for path in ("list.txt", "missing/bad.txt", "."):
+    os.mkfifo("pipe")
+    for path in ("list.txt", "list.txt/bad.txt", "missing/bad.txt", ".", "pipe"):
         assert main(["check", str(dataset), "--write-exclude", path]) == 1
         assert capsys.readouterr().out == ""
     assert (tmp_path / "list.txt").read_text() == "a.jpg 0\n"
+
+
+def test_the_exclude_list_names_no_other_file_of_the_same_name(tmp_path, capsys):
+    os.mkdir("cat")
+    for name, data in {"cat/1.jpg": CUT, "1.jpg": GOOD, "cat/2.jpg": GOOD}.items():
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "list.txt").write_text("cat/1.jpg 0\n1.jpg 1\ncat/2.jpg 0\n")
+    check(capsys, "list.txt", "--write-exclude", "bad.txt")
+    assert check(capsys, "list.txt", "exclude=bad.txt") == (2, {})
+    assert check(capsys, "**/*.jpg")[0] == 3
+
+
+def test_a_cover_picture_is_not_taken_for_the_dataset(tmp_path, capsys):
+    (tmp_path / "cover.png").write_bytes(PNG)
+    for name in ("0.tar", "1.tar"):
+        (tmp_path / name).write_bytes(tar_bytes([("0.jpg", CUT)]))
+    assert len(check(capsys, ".")[1]) == 2
 
 
 def test_archives_are_checked_past_one_that_is_cut_short(tmp_path, capsys):

@@ -14,6 +14,7 @@ from support import training
 argparse.ArgumentParser().parse_args()
 print("a script's own output")
 ready, number = training("."), 3
+plain = lambda: ready
 if __name__ == "__main__":
     raise SystemExit("training began")
 """
@@ -40,6 +41,17 @@ def test_preview_lists_the_files_of_the_batch_before_a_checkpoint(dataset, capsy
     assert Image.open("a.png").width > 4 * 16
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.JPG"])
+def test_an_earlier_preview_is_replaced(dataset, name):
+    for limit in ("2", "1"):
+        assert (
+            main(["preview", "train.py:training", f"root={dataset}", "-o", name, "--limit", limit])
+            == 0
+        )
+    with Image.open(name) as one_sample:
+        assert one_sample.width < one_sample.height
+
+
 def test_a_files_name_cannot_steer_the_terminal(tmp_path, capsys):
     (tmp_path / "\x1b[2J\n猫.jpg").write_bytes(encode(picture(9, 9)))
     assert main(["preview", "train.py:ready"]) == 0
@@ -57,6 +69,10 @@ def test_a_files_name_cannot_steer_the_terminal(tmp_path, capsys):
         (["train.py:ready", "size=3"], "takes no arguments"),
         (["train.py:ready", "--step", "-1"], "before the start of training"),
         (["train.py:ready", "-o", "missing/a.png"], "missing/a.png cannot be written"),
+        (["train.py:ready", "-o", "0.jpg"], "0.jpg exists, and is no preview"),
+        (["train.py:ready", "-o", "train.py"], "no picture's name"),
+        (["train.py:ready", "--checkpoint", "gone.json"], "gone.json: No such file"),
+        (["train.py:plain", "size=3"], "plain cannot be called: .*'size'"),
     ],
 )
 def test_a_mistake_is_explained(tmp_path, capsys, arguments, message):
