@@ -9,7 +9,7 @@ from raydali._external.calls import Call, Ended
 from raydali._external.streams import Stream
 from raydali._external.values import Form
 from raydali._graph import passes
-from raydali._graph.node import DataNode, rewrite
+from raydali._graph.node import DataNode, rewrite, walk
 from raydali._kernels.registry import Context
 from raydali._kernels.view import MAX_PIXELS
 from raydali._order.checkpoint import Checkpoint
@@ -61,6 +61,7 @@ class Plan:
                 forms[node.serial] = node.args["call" if call else "stream"].form
             return replace(node, args={})  # a graph stays small, however many files were named
 
+        _refuse_second_use(outputs)
         outputs = passes.key_draws(passes.place(rewrite(outputs, opened)))
         readers = paired(readers)
         names = [reader.name for reader in readers]
@@ -167,3 +168,14 @@ class Finish:
         except NodeError as failure:
             raise failure.misfit(f"index {sent.index[failure.sample]}") from None
         return replace(sent, outputs=outputs, index=sent.index.copy())
+
+
+def _refuse_second_use(outputs: Sequence[DataNode]) -> None:
+    """A reader beside its own mixture would pair images with the labels of others."""
+    readers = {node.serial: node for node in walk(outputs) if node.op == "reader"}
+    for mixture in readers.values():
+        for serial in readers.keys() & mixture.args.get("parts", ()):
+            raise PipelineError(
+                f"{readers[serial].origin} is used beside {mixture.origin}, which reads it in "
+                "another order.\nUse only what the latter returns, or call the reader again."
+            )
