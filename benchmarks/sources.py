@@ -155,7 +155,7 @@ def s3(work: Path, options: argparse.Namespace) -> None:
 
 
 def fetched(work: Path, options: argparse.Namespace) -> None:
-    """The first epoch also pays for what is read ahead into the second, and later ones do not."""
+    """The first epoch also pays for what is read ahead, and the second finds some blocks held."""
     import ray
 
     kinds = [kind for kind in options.formats if kind != "folder"]
