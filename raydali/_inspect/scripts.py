@@ -26,14 +26,14 @@ def add_target(parser: argparse.ArgumentParser, metavar: str, others: str = "") 
     parser.add_argument(
         "arguments",
         nargs="*",
-        type=_argument,
+        type=key_and_value,
         default=[],
         metavar="KEY=VALUE",
         help="for that function, such as root=train/ batch_size=16",
     )
 
 
-def _argument(text: str) -> tuple[str, Any]:
+def key_and_value(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (equals and key.isidentifier()):
         raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")

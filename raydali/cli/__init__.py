@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import raydali
+from raydali._inspect.scripts import key_and_value
 from raydali._inspect.text import harmless
 from raydali.errors import RayDaliError
 
@@ -23,10 +24,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         importlib.import_module(f"{__name__}.{module.name}").add_to(commands)
     options, rest = parser.parse_known_args(arguments)
     # argparse takes positional arguments only in one run, and users put KEY=VALUE anywhere.
-    if rest and (not hasattr(options, "arguments") or any(own.startswith("-") for own in rest)):
+    try:
+        if rest:
+            options.arguments += map(key_and_value, rest)
+    except (AttributeError, argparse.ArgumentTypeError):  # the command takes none, or this is none
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        options.arguments += rest
     try:
         return options.command(options) or 0
     except RayDaliError as error:

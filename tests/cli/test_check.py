@@ -106,6 +106,19 @@ def test_a_file_list_is_checked_with_its_unreadable_files(tmp_path, capsys):
     assert list(check(capsys, "images/c*.jpg")[1]) == ["images/cut.jpg"]
 
 
+def test_arguments_may_follow_options(dataset, capsys):
+    assert check(capsys, dataset, "--threads", 1, "file_filters=['0001.jpg']") == (1, {})
+    for arguments in (["check", ".", "--json", "spare"], ["checkpoint", "show", "a", "b=1"]):
+        with pytest.raises(SystemExit):
+            main(arguments)
+        assert f"unrecognized arguments: {arguments[-1]}" in capsys.readouterr().err
+
+
+def test_a_name_in_an_error_cannot_steer_the_terminal(capsys):
+    assert main(["check", "\x1b[2J.txt"]) == 1
+    assert "/\\x1b[2J.txt cannot be read" in capsys.readouterr().err
+
+
 def test_the_exclude_list_overwrites_nothing_else(dataset, tmp_path, capsys):
     (tmp_path / "list.txt").write_text("a.jpg 0\n")
     os.mkfifo("pipe")

@@ -37,6 +37,15 @@ def both(root, **options):
     return fn.readers.mix(datasets=datasets, **options)
 
 
+def test_a_readers_own_outputs_are_not_paired_with_its_mixtures(root):
+    def graph():
+        files, labels = fn.readers.file(file_root=root / "big")
+        return files, fn.readers.balance(files, labels)[1]
+
+    with pytest.raises(PipelineError, match="in another order"):
+        shard(graph)
+
+
 def test_without_weights_each_sample_comes_once(root):
     names = [name for name, _ in epoch(shard(lambda: both(root, random_shuffle=True)))]
     assert sorted(names) == sorted(path.read_text() for path in root.rglob("*.jpg"))
