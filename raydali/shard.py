@@ -75,7 +75,7 @@ class Shard:
         self._epoch_ended = False
         self._intake = Intake(outline.streams, schedule)
         start = outline.start_of(schedule)
-        self._mark = self._after(start, after._mark) if after else self._intake.seek(start)
+        self._mark: Mark = self._after(start, after._mark) if after else self._intake.seek(start)
         self._tally = Tally(outline.max_error_rate, self._state.epoch_size)
         self._restored = self._state  # where it was last told to go on from
 

@@ -128,7 +128,9 @@ def _compiled(definition: ast.FunctionDef, old: types.CodeType) -> types.CodeTyp
     module: Any = ast.parse(f"def outer({', '.join([*_HELPERS, *old.co_freevars])}): pass")
     module.body[0].body = [definition]
     flags = old.co_flags & __future__.annotations.compiler_flag
-    new = compile(ast.fix_missing_locations(module), old.co_filename, "exec", flags, True)
+    new: types.CodeType = compile(
+        ast.fix_missing_locations(module), old.co_filename, "exec", flags, True
+    )
     for name in ("outer", definition.name):
         new = next(c for c in new.co_consts if isinstance(c, types.CodeType) and c.co_name == name)
     return new.replace(co_name=old.co_name)
