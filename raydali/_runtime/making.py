@@ -46,8 +46,7 @@ class Making:
         self._rows = list(range(count))  # which of the fed samples stands at each place
         seed, epoch = request.seed, request.epoch
         self._first_choice = {
-            r.serial: r.indices(seed, epoch, self._positions, plan.epoch_size, equipment.reading)
-            for r in plan.readers
+            r.serial: r.indices(seed, epoch, self._positions, plan.epoch_size) for r in plan.readers
         }
         self._indices = {serial: own.copy() for serial, own in self._first_choice.items()}
         self._labels: dict[int, tuple[str, ...]] = {}

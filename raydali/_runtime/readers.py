@@ -36,7 +36,7 @@ class Reader:
         return cls(node.serial, node.origin, node.name or f"reader_{ordinal}", source, order)
 
     def indices(
-        self, seed: int, epoch: int, positions: NDArray[np.int64], epoch_size: int, reading: Reading
+        self, seed: int, epoch: int, positions: NDArray[np.int64], epoch_size: int
     ) -> NDArray[np.int64]:
         """The samples at `positions`."""
         return self.order.indices(seed, epoch, positions, epoch_size)
