@@ -107,7 +107,7 @@ class Cluster:
         outline.schedule(0, 1)  # a mistake is better raised here than in every rank
         plan, finish = plan.split()
         served = Served(
-            _put(plan), name or "", outline.lane_count, overlap_of(plan), outline.cached
+            _pickle(ray.put, plan), name or "", outline.lane_count, overlap_of(plan), outline.cached
         )
         number = self._session.do(self._pool.add, served)
         self._await(lambda: self._supervisor.informed)
@@ -117,7 +117,7 @@ class Cluster:
         coordinator = self._supervisor.coordinator
         feed = Feed(coordinator, number, outline, finish, self._timeout, __version__)
         if name:
-            self._supervisor.named_feeds[name] = pickled(feed)
+            self._supervisor.named_feeds[name] = _pickle(pickled, feed)
             self._session.do(self._pool.touch)
         return feed
 
@@ -219,12 +219,12 @@ def limits(num_loaders: Any, least: int) -> tuple[int, int]:
     return least, most
 
 
-def _put(plan: Plan) -> Any:
+def _pickle(how: Callable[[Any], Any], value: Plan | Feed) -> Any:
     try:
-        return ray.put(plan)
+        return how(value)
     except TypeError as error:
         raise PipelineError(
-            f"The pipeline cannot be pickled for the loaders: {error.__cause__ or error}.\n"
+            f"The pipeline cannot be pickled for other processes: {error.__cause__ or error}.\n"
             "Have its functions open files, locks and connections themselves, when first called."
         ) from error
 

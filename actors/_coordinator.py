@@ -10,6 +10,7 @@ from raydali._order.steps import Place
 
 NAMESPACE = "raydali"  # in which each coordinator has its cluster's name
 _SILENT_S = 10.0  # after which a rank is taken to be gone
+_MOST_BEATS = 320  # a second, from one feed's ranks. Each costs Ray most of a millisecond.
 
 Seat: TypeAlias = tuple[int, int, int]  # feed, world size, rank
 
@@ -74,6 +75,20 @@ def _earliest(states: list[Checkpoint]) -> Checkpoint:
     return min(states, key=lambda state: state.place)
 
 
+class Beat(NamedTuple):
+    """What a rank sends. It is one value, since Ray serialises each argument apart."""
+
+    feed: int
+    report: Report
+    vitals: Vitals | None  # None from a shard that is closing
+    version: int  # of its routing table
+
+
+def beat_s(world_size: int) -> float:
+    """The seconds between a rank's beats."""
+    return min(max(world_size / _MOST_BEATS, 1), _SILENT_S / 2)
+
+
 class Summary(NamedTuple):
     pid: int
     version: int  # of its routing table; -1 after a restart
@@ -96,10 +111,9 @@ class Coordinator:
 
     # For the ranks.
 
-    def report(
-        self, feed: int, report: Report, vitals: Vitals | None, known_version: int
-    ) -> tuple[int, bytes] | None:
-        """Returns the routing table if the rank's is out of date. One that ends has no vitals."""
+    def report(self, beat: Beat) -> tuple[int, bytes] | None:
+        """Returns the routing table, with its version, if the rank's is out of date."""
+        feed, report, vitals, known_version = beat
         self._boards.setdefault(feed, Board()).post(report)
         seat = feed, report.world_size, report.rank
         if vitals:

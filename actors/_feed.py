@@ -72,7 +72,7 @@ class Feed:
     def checkpoint(self) -> dict[str, Any] | None:
         """The newest state that every rank has reached, or None until all have reported one.
 
-        Ranks report about once a second. To resume training, restore the `state_dict()` that was
+        Ranks report every second or few. To resume training, restore the `state_dict()` that was
         saved with the model instead, since that is where the model stands.
         """
         state = _directory.ask(self._coordinator, "checkpoint", self._number, timeout=self._timeout)

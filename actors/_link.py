@@ -1,5 +1,6 @@
 """A rank's link to the coordinator: cursors go up, and the routing table comes down."""
 
+import math
 import pickle
 import secrets
 import time
@@ -7,15 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from raydali._order.checkpoint import Checkpoint
-from raydali.actors._coordinator import Report, Vitals
+from raydali.actors._coordinator import Beat, Report, Vitals, beat_s
 from raydali.actors._meter import Meter, Stopwatch
 from raydali.actors._routing import Route, Routing, Seating, share
 from raydali.actors._session import Disconnected, Session
 from raydali.actors._waiting import Signal
 
-_BEAT_S = 1.0
 _SHUN_S = 2.0
-_HURRIED_BEAT_S = 0.1  # while there is no loader to ask
+_HURRY = 0.1  # of the time between beats, while there is no loader to ask
 
 
 class Link:
@@ -48,7 +48,8 @@ class Link:
         self._routing = Routing()
         self._actors: dict[Route, Any] = {}
         self._meter = Meter()
-        self._epoch_ended = -_BEAT_S
+        self._beat_s = beat_s(world_size)
+        self._epoch_ended = -math.inf
         self._shunned: set[Route] = set()
         self._hurry = Signal()
         self._urgent = False
@@ -60,7 +61,7 @@ class Link:
         )
         self._report = replace(self._report, state=state, moved=True, **origin)
         # A job may end with its epoch, before the next beat. Tiny epochs are not all reported.
-        ended = state.cursor == 0 and time.monotonic() - self._epoch_ended > _BEAT_S
+        ended = state.cursor == 0 and time.monotonic() - self._epoch_ended > self._beat_s
         if state.cursor == 0:
             self._epoch_ended = time.monotonic()
         if jumped or ended:
@@ -77,7 +78,7 @@ class Link:
         while not self.routes:
             if self.severed:
                 raise Disconnected
-            await self.changed.wait(_BEAT_S)
+            await self.changed.wait(self._beat_s)
 
     def shun(self, route: Route, for_good: bool) -> None:
         """Stops using a loader at once: for good, or for a while if it may only be out of reach."""
@@ -110,7 +111,7 @@ class Link:
                     self._version, self._routing = news[0], Routing.unpack(news[1])
                     self._update()
                 if not self._urgent:
-                    await self._hurry.wait(_BEAT_S if self.routes else _HURRIED_BEAT_S)
+                    await self._hurry.wait(self._beat_s * (1 if self.routes else _HURRY))
         except Disconnected:
             self.severed = True
             self.changed.send()
@@ -121,8 +122,8 @@ class Link:
         return Vitals(self._session.node, loaders, rate, min(waiting, 1))
 
     async def _send(self, vitals: Vitals | None) -> Any:
-        news = self._feed, self._report, vitals, self._version
-        return await self._session.insist(self._coordinator.report, *news)
+        beat = Beat(self._feed, self._report, vitals, self._version)
+        return await self._session.insist(self._coordinator.report, beat)
 
     def _update(self) -> None:
         known, seating = self._routing.routes, self._routing.seatings.get(self._feed, Seating())

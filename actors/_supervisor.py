@@ -4,6 +4,7 @@ Everything here but `status` runs on the session's background thread.
 """
 
 import asyncio
+import contextlib
 import operator
 import pickle
 import secrets
@@ -11,12 +12,13 @@ from dataclasses import replace
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raydali._order.checkpoint import Checkpoint
 from raydali._runtime.cache import CacheStats
 from raydali.actors import _status
-from raydali.actors._coordinator import NAMESPACE, Coordinator, Summary
+from raydali.actors._coordinator import NAMESPACE, Coordinator, Summary, beat_s
 from raydali.actors._metrics import Metrics
 from raydali.actors._pool import FROZEN_S, SLOW_START_S, Pool
 from raydali.actors._routing import FULL_WEIGHT, Routing, Seating, Work, rehome, seat, weigh
@@ -124,7 +126,7 @@ class Supervisor:
         nodes = {feed: list(known) for feed, known in self._nodes.items()}
         for (feed, world_size, rank), (place, vitals) in sorted(summary.ranks.items()):
             name = feeds[feed].name or str(feed)
-            ranks.append(RankStatus(name, rank, world_size, *place, *vitals))
+            ranks.append(RankStatus(name, rank, world_size, *place, **vitals._asdict()))
             if len(nodes.get(feed, ())) != world_size:
                 nodes[feed] = [None] * world_size
             nodes[feed][rank] = vitals.node
@@ -150,9 +152,11 @@ class Supervisor:
         pool, metrics = self._pool, Metrics()
         places: list[tuple[int, int]] = []
         while True:
-            await asyncio.sleep(1)  # the rule counts its readings as seconds
+            # The rule counts its readings as seconds, and so slows down as the ranks' beats do.
+            await asyncio.sleep(beat_s(max((rank.world_size for rank in self._ranks), default=1)))
             self._session.check()
-            pool.survey()
+            with contextlib.suppress(RayError):  # the head may be out of reach for a moment
+                pool.survey()
             status = self.status()
             metrics.record(status)
             before, places = places, [(rank.epoch, rank.cursor) for rank in status.ranks]
@@ -175,9 +179,12 @@ class Supervisor:
             }
             if sum(each.requests for each in work.values()) < _LEAST_REQUESTS * len(work):
                 continue
+            # A loader's first batches are slow, since it has yet to read ahead.
+            work = {n: each for n, each in work.items() if judged.get(n, Work()).requests}
             judged = {member.number: member.work for member in ready}
             weights = weigh(work, {m.number: m.route.weight for m in ready if m.route})
             for member in ready:
-                if member.route and member.route.weight != weights[member.number]:
-                    member.route = replace(member.route, weight=weights[member.number])
+                weight = weights.get(member.number, FULL_WEIGHT)
+                if member.route and member.route.weight != weight:
+                    member.route = replace(member.route, weight=weight)
                     self._pool.touch()

@@ -19,20 +19,21 @@ from numpy.typing import NDArray
 import raydali
 from raydali import fn, pipeline_def
 from raydali._order.steps import Place
-from raydali.actors._coordinator import Coordinator, Report, Vitals
+from raydali.actors._coordinator import Beat, Coordinator, Report, Vitals, beat_s
 from raydali.actors._routing import Route, Routing, Seating, rehome
 from raydali.pipeline import DataNode
 
 BATCH = 8
-BATCH_S = 0.16  # a loader waits for two batches at once, and so makes one in half of this
+BATCH_S = 0.16  # that a loader waits for a batch
+STEP_S = 0.06  # of the trainer that the pool is to keep fed
 RANKS, LOADERS = 1024, 256
 
 
 @pipeline_def(batch_size=BATCH, seed=1)
-def waiting() -> DataNode:
+def waiting(batch_s: float = BATCH_S) -> DataNode:
     def sample(info: Any) -> NDArray[np.uint8]:
         if info.idx_in_epoch % BATCH == 0:
-            time.sleep(BATCH_S)
+            time.sleep(batch_s)
         return np.zeros((64, 64, 3), np.uint8)
 
     images: DataNode = fn.external_source(sample, length=10**8, parallel=True)
@@ -57,7 +58,7 @@ def linear(seconds: float) -> None:
             train(shard, 1.5)
             waits, elapsed = train(shard, seconds)
             rates[loaders].append(len(waits) * BATCH / elapsed)
-    ideal = BATCH / (BATCH_S / 2)
+    ideal = BATCH / BATCH_S
     for loaders, each in rates.items():
         rate = statistics.median(each)
         linear = rate / loaders / statistics.median(rates[1])
@@ -66,19 +67,18 @@ def linear(seconds: float) -> None:
 
 
 def autoscaling(seconds: float) -> None:
-    step_s, most = BATCH_S / 2 / 4, 1  # a trainer that needs 4 loaders
-    with raydali.Cluster((1, 16)) as cluster, cluster.serve(waiting()).shard() as shard:
+    pipe, sizes = waiting(4 * STEP_S), [1]  # which takes 4 loaders
+    with raydali.Cluster((1, 16)) as cluster, cluster.serve(pipe).shard() as shard:
         began = time.perf_counter()
-        while True:
-            fed_after = time.perf_counter() - began
-            waits, elapsed = train(shard, seconds, step_s)
-            most = max(most, cluster.status().wanted)
-            if sum(waits) / elapsed < 0.02 or fed_after > 120:
+        while (fed_after := time.perf_counter() - began) < 60:
+            waits, elapsed = train(shard, seconds, STEP_S)
+            sizes.append(cluster.status().wanted)
+            if sum(waits) / elapsed < 0.02:
                 break
-        waits, elapsed = train(shard, 3 * seconds, step_s)
-        most = max(most, cluster.status().wanted)
-    print(f"Autoscaling from 1 loader, for a trainer that needs 4: after {fed_after:.0f} s", end="")
-    print(f" it waits {sum(waits) / elapsed:.1%} of its time, on at most {most} loaders")
+        waits, elapsed = train(shard, 3 * seconds, STEP_S)
+        path = " to ".join(str(n) for n, _ in itertools.groupby([*sizes, cluster.status().wanted]))
+    print(f"For a trainer that needs 4 loaders, with steps of {STEP_S * 1000:g} ms: from {path}")
+    print(f"After {fed_after:.0f} s it waits {sum(waits) / elapsed:.1%} of its time")
     print(f"next() then blocks for {statistics.median(waits) * 1000:.2f} ms at the median")
 
 
@@ -86,29 +86,31 @@ def coordinator(seconds: float) -> None:
     """A real coordinator, to which this process plays the driver and all the ranks."""
     with raydali.Cluster(1) as cluster:
         state = cluster.serve(waiting()).shard()._state
-        real = cluster._supervisor._routing.routes[0].handle
+        handle = cluster._supervisor._routing.routes[0].handle
         status = pickle.dumps(cluster.status()) * RANKS
         actor: Any = ray.remote(Coordinator).options(enable_task_events=False).remote()
-        routes = [Route(n, f"{n:056}", real + np.random.bytes(32)) for n in range(LOADERS)]
+        routes = [Route(n, f"{n:056}", handle + np.random.bytes(32)) for n in range(LOADERS)]
         seating = Seating(tuple(range(LOADERS)), rehome((), 96, routes))
         table = Routing(dict(enumerate(routes)), {0: seating}).pack()
         process = psutil.Process(ray.get(actor.exchange.remote(status)).pid)
         vitals, clock = Vitals("0" * 56, (1,), 1000.0, 0.01), itertools.count(1)
 
-        def one_second() -> None:  # at the worst: the table is new to every rank each time
+        def one_round() -> None:  # at the worst: the table is new to every rank each time
             version, began = next(clock), time.perf_counter()
-            calls = [actor.publish.remote(version, table, {}, {}), actor.exchange.remote(status)]
+            calls = [actor.publish.remote(version, table, {}, {})]
             for rank in range(RANKS):
                 report = Report(rank, RANKS, state.at(Place(0, version)), state.place, 0, True)
-                calls.append(actor.report.remote(0, report, vitals, version - 1))
-                time.sleep(max(began + rank / RANKS - time.perf_counter(), 0))
+                calls.append(actor.report.remote(Beat(0, report, vitals, version - 1)))
+                if rank % int(RANKS / beat_s(RANKS)) == 0:  # the driver, once a second
+                    calls.append(actor.exchange.remote(status))
+                time.sleep(max(began + beat_s(RANKS) * rank / RANKS - time.perf_counter(), 0))
             ray.get(calls)
 
-        one_second()
-        rounds, before = max(round(2 * seconds), 1), sum(process.cpu_times()[:2])
+        one_round()
+        rounds, before = max(round(seconds), 1), sum(process.cpu_times()[:2])
         for _ in range(rounds):
-            one_second()
-        cores = (sum(process.cpu_times()[:2]) - before) / rounds
+            one_round()
+        cores = (sum(process.cpu_times()[:2]) - before) / (rounds * beat_s(RANKS))
     print(f"The coordinator, with {RANKS:,} ranks and {LOADERS} loaders: {cores:.2f} cores")
 
 

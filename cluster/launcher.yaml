@@ -66,7 +66,8 @@ available_node_types:
       InstanceMarketOptions: { MarketType: spot }
       BlockDeviceMappings: *disk
 
-setup_commands: [] # the image has everything
+cluster_synced_files: [] # the image has everything
+setup_commands: []
 head_setup_commands:
   - pip install boto3
 

@@ -85,6 +85,17 @@ def test_a_feed_with_many_ranks_does_not_crowd_out_another(cluster, dataset, tmp
     assert [next(shard).info.index[0] for shard in shards] == list(range(8))
 
 
+def test_a_ranks_reports_do_not_grow_with_its_rate_even_if_each_step_is_an_epoch(cluster, dataset):
+    with cluster.serve(training(dataset, batch_size=23)).shard() as shard:
+        session, began, calls = shard._executor._session, time.monotonic(), []
+        insist = session.insist
+        session.insist = lambda *call: calls.append(call) or insist(*call)
+        take(shard, 1)
+        calls.clear()
+        take(shard, 40)
+        assert len(calls) <= 3 + 2 * (time.monotonic() - began)
+
+
 def test_a_slow_loader_gets_less_work(cluster):
     slow = pids(cluster)[0]
     feed = cluster.serve(calling(lambda: time.sleep(0.2 if os.getpid() == slow else 0.005)))
