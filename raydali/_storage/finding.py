@@ -96,9 +96,13 @@ def _glob(pattern: Location, want_folders: bool) -> list[Location]:
     return [
         parent / entry
         for parent in parents
-        for entry in parent.entries()[not want_folders]
-        if entry == name or fnmatch.fnmatchcase(entry, name)
+        for entry in _fitting(parent.entries()[not want_folders], name)
     ]
+
+
+def _fitting(entries: list[str], name: str) -> list[str]:
+    """If there is an `a[1]`, that name means it alone, and not `a1` as well."""
+    return [name] if name in entries else [e for e in entries if fnmatch.fnmatchcase(e, name)]
 
 
 def _below(folder: Location, want_folders: bool = False) -> list[Location]:

@@ -72,15 +72,16 @@ class Location:
 
     def read(self) -> bytes:
         """A whole file."""
+        return self.attempt(self.read_once)
 
-        def whole() -> bytes:
-            if self.local:
-                with open(self.path, "rb") as local:
-                    return local.read()
-            with self.filesystem.open_input_file(self.path) as remote:
-                return _read_remote(remote, 0, remote.size()).tobytes()
-
-        return self.attempt(whole)
+    def read_once(self, most: int | None = None) -> bytes:
+        """One attempt at the file, or at its first `most` bytes. It raises `OSError`."""
+        if self.local:
+            with open(self.path, "rb") as local:
+                return local.read(most)
+        with self.filesystem.open_input_file(self.path) as remote:
+            size = remote.size() if most is None else min(remote.size(), most)
+            return _read_remote(remote, 0, size).tobytes()
 
     def attempt(self, action: Callable[[], T], verb: str = "read") -> T:
         """Retries what may pass, and raises any other failure as a `DatasetError`."""
@@ -200,7 +201,7 @@ class File:
             raise DatasetError(
                 f"{self} has changed since it was listed: it {how} (reading at offset {offset:,})."
                 "\nLeave a dataset alone while it is read. Start the job again to list it anew."
-            )
+            ) from None  # the read's own error may hold credentials
 
 
 class _Stream(io.RawIOBase):

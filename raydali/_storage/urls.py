@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
-# A secret key is often pasted with its slashes unescaped. A colon and digits are a port.
+# A secret key is often pasted with its slashes unescaped. A colon and digits are a port, except
+# on S3, whose buckets have none.
 _URL = re.compile(
-    r"(?P<scheme>[a-z][a-z0-9+.-]*)://(?:(?P<user>[^/@:]*:(?!\d+/)[^@]*|[^/@]*)@)?"
+    r"(?P<scheme>[a-z][a-z0-9+.-]*)://"
+    r"(?:(?P<user>(?:(?<=s3://)|(?![^/@:]*:\d+/))[^/@:]*:[^@]*|[^/@]*)@)?"
     r"(?P<host>[^/?]*)(?P<path>[^?]*)(?:\?(?P<query>.*))?",
     re.IGNORECASE | re.DOTALL,
 )

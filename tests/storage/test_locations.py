@@ -89,6 +89,7 @@ def test_a_url_that_cannot_be_opened_shows_no_credentials():
     ("text", "shown"),
     [
         ("s3://key:se/cr+et@bucket/a@b.tar?region=x", "s3://bucket/a@b.tar"),
+        ("s3://key:7/secret@bucket/a.tar", "s3://bucket/a.tar"),
         ("hdfs://name:8020/a@b.tar", "hdfs://name:8020/a@b.tar"),
         ("data/what?.tar", "data/what?.tar"),
     ],
@@ -146,6 +147,12 @@ def test_folders_wildcards_and_braces_find_the_same_files_anywhere(tmp_path, req
     for pattern, named in ("{08..10}.tar", r"10\.tar"), ("*.zip", r"\*\.zip"):
         with pytest.raises(DatasetError, match=f"{named} cannot be read"):
             found(pattern)
+
+
+def test_a_name_with_a_bracket_means_that_file_alone(tmp_path):
+    for name in "a[1].tar", "a1.tar":
+        (tmp_path / name).touch()
+    assert list(map(str, find([locate(tmp_path / "a[1].tar")], ""))) == [f"{tmp_path}/a[1].tar"]
 
 
 @given(st.integers(0, 120), st.integers(0, 120), st.integers(1, 4), st.sampled_from(["", "{a,b}"]))
