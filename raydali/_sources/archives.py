@@ -27,7 +27,10 @@ def index_archive(
     adopt: Callable[[bytes, File], Index],
     is_gzip: Callable[[bytes], bool] = lambda start: start.startswith(GZIP),
 ) -> Index:
-    """An archive's index: from the cache, or else from DALI's index file, or else from `scan`."""
+    """An archive's index: from the cache, or else from DALI's index file, or else from `scan`.
+
+    What comes of DALI's is cached apart, since it may be stale in ways that only reading shows.
+    """
 
     def build() -> Index:
         with blaming(file):
@@ -45,7 +48,7 @@ def index_archive(
                 "gzip": np.array(packed)
             }
 
-    return cached_index(kind, [file], build)
+    return cached_index(kind, [file, theirs.file()] if theirs else [file], build)
 
 
 def scan_gzip(scan: Callable[[BinaryIO], Index]) -> Callable[[BinaryIO], Index]:

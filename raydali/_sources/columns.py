@@ -38,6 +38,8 @@ def form(kind: Any, fields: Sequence[str]) -> tuple[str | None, int]:
     Raises `ValueError`, with the rest of a sentence, if it makes no array.
     """
     if isinstance(kind, pa.FixedShapeTensorType) and not fields:
+        if kind.permutation and kind.permutation != sorted(kind.permutation):
+            raise ValueError("holds tensors with permuted axes. Write it from arrays in C order")
         return form(kind.value_type, ())[0], len(kind.shape)
     if isinstance(kind, pa.BaseExtensionType):
         return form(kind.storage_type, fields)

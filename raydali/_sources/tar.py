@@ -11,6 +11,7 @@ from raydali._sources.blocked import MOST_SAMPLE_BYTES, Malformed
 
 BLOCK = 512
 MOST_HEADER_BYTES = 1 << 20  # of a long name, or of a pax header
+MOST_ZERO_BYTES = 1 << 22  # at an archive's end. Tar pads to 10 KiB, or for tapes to 1 or 2 MiB
 
 _ZEROS = bytes(BLOCK)
 _REGULAR = b"0\x007"
@@ -28,12 +29,18 @@ def members(stream: BinaryIO, offset: int = 0) -> Iterator[Member]:
     """The files from the header at `offset` on. Archives that were joined read as one."""
     extended: dict[bytes, bytes] = {}
     earlier: dict[bytes, Member] = {}
-    ended = False
+    zeros = 0
     stream.seek(offset)
     while header := stream.read(BLOCK):
-        if ended := header == _ZEROS or (ended and not any(header)):
-            offset += BLOCK
+        if header == _ZEROS or (zeros and not any(header)):
+            offset, zeros = offset + BLOCK, zeros + BLOCK
+            if zeros > MOST_ZERO_BYTES:
+                raise Malformed(
+                    offset - zeros,
+                    f"over {MOST_ZERO_BYTES:,} bytes of zeros start, as an unfinished download has",
+                )
             continue
+        zeros = 0
         kind, size = parse_header(header, offset)
         if kind not in _EXTENDING and b"size" in extended:
             size = _number(extended[b"size"], offset, base=10)
@@ -67,7 +74,7 @@ def members(stream: BinaryIO, offset: int = 0) -> Iterator[Member]:
                 yield member
             extended = {}
         offset = end
-    if not ended:
+    if not zeros:
         raise Malformed(offset, "the archive is cut short: it lacks the zeros that end one")
 
 

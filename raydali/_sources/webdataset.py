@@ -1,5 +1,7 @@
 """WebDataset: tar archives in which the files that share a name make a sample."""
 
+import contextlib
+import itertools
 import os
 import re
 import warnings
@@ -42,6 +44,7 @@ class Archive:
     file: File
     packed: bool
     scattered: bool  # a sample's members do not lie together
+    adopted: bool  # its index is DALI's, and so each member's header is checked as it is read
     dtypes: tuple[str, ...]
     ranges: NDArray[np.int64]  # for each sample and output; (0, 0) if it is missing
     keys: NDArray[np.uint8]
@@ -54,8 +57,22 @@ class Archive:
     def fetch(self, start: int, stop: int) -> Callable[[], Rows]:
         ranges = (self.ranges if self.packed else self.ranges[start:stop]).reshape(-1, 2)
         filled = ranges[ranges[:, 1] > ranges[:, 0]]
+        if self.adopted:
+            unpack = archives.fetch(self.file, False, filled - [tar.BLOCK, 0], self.scattered)
+            return lambda: self._rows(ranges, map(self._checked, unpack(), filled[:, 0].tolist()))
         unpack = archives.fetch(self.file, self.packed, filled, self.scattered)
         return lambda: self._rows(ranges, iter(unpack()))
+
+    def _checked(self, member: NDArray[np.uint8], offset: int) -> NDArray[np.uint8]:
+        """A member's data, if the header before it agrees with the index."""
+        header, data = member[: tar.BLOCK], member[tar.BLOCK :]
+        with contextlib.suppress(Malformed):
+            if tar.parse_header(header.tobytes(), offset)[1] == len(data):
+                return data
+        raise DatasetError(
+            f"{self.file} has no member of {len(data):,} bytes at offset {offset:,}, where its "
+            "index lists one.\nMake the index again, or leave index_paths out."
+        )
 
     def _rows(self, ranges: NDArray[np.int64], members: Iterator[NDArray[np.uint8]]) -> Rows:
         missing = np.empty(0, np.uint8)
@@ -122,7 +139,7 @@ def adopt(dali_index: bytes, file: File) -> Index:
     rest = [m[1:] for m in tar.members(stream, last.offset - tar.BLOCK) if _split(m.name)]
     if rest != [last[1:]]:
         raise ValueError("their last members differ")
-    return index
+    return index | {"adopted": np.array(True)}
 
 
 def _split(name: bytes) -> tuple[bytes, bytes] | None:
@@ -140,10 +157,14 @@ def _grouped(members: Iterable[tar.Member]) -> Index:
     latest: dict[bytes, tuple[int, set[bytes]]] = {}
     extensions: dict[bytes, int] = {}
     rows = []
-    for name, offset, size in members:
-        if split := _split(name):
-            key, extension = split
-            if key not in latest or extension in latest[key][1]:  # a key that is used again
+    named = ((*split, offset, size) for name, offset, size in members if (split := _split(name)))
+    for key, together in itertools.groupby(named, lambda member: member[0]):
+        run = list(together)
+        # A key may be used again. Then none of this run may fill a gap in its earlier sample.
+        if key in latest and not latest[key][1].isdisjoint(member[1] for member in run):
+            del latest[key]
+        for _, extension, offset, size in run:
+            if key not in latest or extension in latest[key][1]:
                 latest[key] = len(keys), set()
                 keys.append(key)
             sample, seen = latest[key]
@@ -186,7 +207,14 @@ def _archive(file: File, index: Index, wanted: Components) -> tuple[Archive, Uni
     packed, scattered = bool(index["gzip"]), bool((np.diff(samples) < 0).any())
     key_bounds = np.stack([ends[:-1], ends[1:]], axis=1)[kept]
     archive = Archive(
-        file, packed, scattered, wanted.dtypes, ranges[kept], index["keys"], key_bounds
+        file,
+        packed,
+        scattered,
+        "adopted" in index,
+        wanted.dtypes,
+        ranges[kept],
+        index["keys"],
+        key_bounds,
     )
     signature = index["keys"].tobytes() + key_bounds.astype("<i8").tobytes()
     return archive, archives.units(nbytes[kept], packed, signature)

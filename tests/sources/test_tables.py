@@ -172,3 +172,11 @@ def test_any_file_has_its_rows_and_any_damage_is_an_error_of_ours(format, rows, 
     whole[data.draw(st.integers(0, len(whole) - 1))] ^= data.draw(st.integers(1, 255))
     with contextlib.suppress(Malformed):
         tables.scan(io.BytesIO(whole), len(whole))
+
+
+def test_tensors_with_permuted_axes_are_refused(tmp_path):
+    kind = pa.fixed_shape_tensor(pa.int8(), [2, 3], permutation=[1, 0])
+    column = pa.ExtensionArray.from_storage(kind, pa.array([range(6)], kind.storage_type))
+    write_stream(pa.table({"x": column}), tmp_path / "a.arrow")
+    with pytest.raises(DatasetError, match="'x' holds tensors with permuted axes"):
+        arrays(read, paths=tmp_path, columns="x")

@@ -84,6 +84,12 @@ def test_joined_archives_and_keys_that_are_used_again_lose_nothing(tmp_path):
     assert contents(read, paths=path, ext=BOTH) == SAMPLES * 2
 
 
+def test_a_key_that_is_used_again_lends_nothing_to_its_earlier_sample(tmp_path):
+    first = tar_bytes([("0.jpg", b"a"), ("1.cls", b"1"), ("1.jpg", b"b")])
+    path = written(tmp_path, first + tar_bytes([("0.cls", b"2"), ("0.jpg", b"c")]))
+    assert contents(read, paths=path, ext=BOTH) == [(b"a", b""), (b"b", b"1"), (b"c", b"2")]
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -144,12 +150,22 @@ def test_dalis_index_spares_the_pass_and_a_stale_one_is_passed_over(tmp_path, mo
         assert contents(read, paths=longer, index_paths=index, ext=BOTH) == [*SAMPLES, (b"z", b"")]
 
 
+def test_dalis_index_is_found_stale_in_its_middle_and_is_not_remembered(tmp_path):
+    lines = "".join(f"cls {1024 * n + 512} 1 {n}.cls\n" for n in range(3))
+    index = written(tmp_path, f"v1.2 3\n{lines}".encode(), "a.idx")
+    path = written(tmp_path, tar_bytes([("0.cls", b"7"), ("1.cls", b"10"), ("2.cls", b"8")]))
+    with pytest.raises(DatasetError, match=r"a\.tar has no member of 1 bytes at offset 1,536"):
+        contents(read, paths=path, index_paths=index, ext="cls")
+    assert contents(read, paths=path, ext="cls") == [(b"7",), (b"10",), (b"8",)]
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
         (lambda data: data[:2600], r"offset 2,048, the archive is cut short, in 'a\.b/1\.jpg'"),
         (lambda data: data[:2100], "offset 2,048, the archive is cut short"),
         (lambda data: data[:2048], "offset 2,048, the archive is cut short: it lacks the zeros"),
+        (lambda data: data[:2600] + bytes(5 << 20), "offset 3,072, over .* unfinished download"),
         (lambda data: data[:2050] + b"?" + data[2051:], "offset 2,048, a header fails its check"),
         (lambda data: gzip.compress(data)[:-20], "gzip stream is cut short"),
         (lambda data: gzip.compress(data)[:-8] + bytes(8), r"gzip stream is damaged \(CRC"),
