@@ -58,7 +58,8 @@ class Archive:
         ranges = (self.ranges if self.packed else self.ranges[start:stop]).reshape(-1, 2)
         filled = ranges[ranges[:, 1] > ranges[:, 0]]
         if self.adopted:
-            unpack = archives.fetch(self.file, False, filled - [tar.BLOCK, 0], self.scattered)
+            with_headers = filled - np.array([tar.BLOCK, 0], np.int64)
+            unpack = archives.fetch(self.file, False, with_headers, self.scattered)
             return lambda: self._rows(ranges, map(self._checked, unpack(), filled[:, 0].tolist()))
         unpack = archives.fetch(self.file, self.packed, filled, self.scattered)
         return lambda: self._rows(ranges, iter(unpack()))
