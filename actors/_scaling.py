@@ -62,18 +62,19 @@ def follow(state: Scaling, reading: Reading) -> Scaling:
     state, now = replace(state, readings=(reading,)), _mean(readings)
     if now.waiting > STARVED:
         return _starved(replace(state, calm=()), now, len(readings) - 1)
-    calm = state.calm + (now,) * (len(readings) - 1)
-    return _fed(replace(state, before=None, cap=None, calm=calm), now)
+    if steps >= _LEAST_S:  # ranks that have paused do not wait, whatever the limit is
+        state = replace(state, before=None, cap=None)
+    return _fed(replace(state, calm=state.calm + (now,) * (len(readings) - 1)), now)
 
 
 def _starved(state: Scaling, now: Reading, seconds: int) -> Scaling:
     if now.loaders != state.wanted:  # some have no room yet, or have yet to leave
         return state
     if (before := state.before) and before.rate and not _helped(before, now):
-        of_use = round(before.loaders * now.rate / before.rate)
+        of_use = round(before.loaders * _speedup(before, now))
         wanted = min(max(of_use, before.loaders), now.loaders)
         return replace(state, wanted=wanted, before=None, cap=now.rate, capped_s=0)
-    if state.cap is not None and abs(now.rate - state.cap) <= _CHANGED * state.cap:
+    if state.cap is not None and not _moved(state.cap, now):
         if state.capped_s < state.retry_s:
             return replace(state, capped_s=state.capped_s + seconds)
         state = replace(state, retry_s=2 * state.retry_s)
@@ -91,13 +92,24 @@ def _fed(state: Scaling, now: Reading) -> Scaling:
         return state
     at_work = max(each.busy * each.loaders for each in state.calm)
     wanted = max(min(math.ceil(at_work / BUSY), now.loaders, state.wanted), state.least)
-    return replace(state, wanted=wanted, calm=(), shrank=state.shrank or wanted < state.wanted)
+    shrank = state.shrank or wanted < state.wanted
+    return replace(state, wanted=wanted, calm=(), before=None, cap=None, shrank=shrank)
 
 
 def _helped(before: Reading, now: Reading) -> bool:
     promised = 1 / max(before.loaders / now.loaders, 1 - before.waiting) - 1
-    gained = now.rate / before.rate - 1
-    return gained > max(_WORTHWHILE * promised, _NOISE) or now.waiting < before.waiting / 2
+    halved = now.waiting * before.rate < before.waiting * now.rate / 2  # the wait for a sample
+    return halved or _speedup(before, now) - 1 > max(_WORTHWHILE * promised, _NOISE)
+
+
+def _speedup(before: Reading, now: Reading) -> float:
+    """A pause, as for a checkpoint, lowers the rate and the wait alike, so its end is no gain."""
+    return now.rate / before.rate * min(before.waiting / now.waiting, 1)
+
+
+def _moved(cap: float, now: Reading) -> bool:
+    """Whether the limit has. A lower rate on loaders with time to spare is only a pause."""
+    return abs(now.rate - cap) > _CHANGED * cap and (now.rate > cap or now.busy > BUSY)
 
 
 def _mean(readings: Sequence[Reading]) -> Reading:

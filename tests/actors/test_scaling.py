@@ -79,6 +79,17 @@ def test_a_job_that_pauses_again_and_again_comes_to_rest():
     assert sizes(history[HOUR:]) == [8]
 
 
+@pytest.mark.parametrize(("period", "pause"), [(61, 5), (120, 20), (200, 45), (600, 200)])
+def test_pauses_for_checkpoints_do_not_make_useless_growth_look_useful(period, pause):
+    def need(second):
+        return 20 if second % period < period - pause else 0
+
+    limited = simulate(2 * HOUR, need, storage=4)
+    assert max(sizes(limited)) == 8
+    assert sum(state.wanted > 4 for state, _ in limited[HOUR:]) < 60
+    assert 20 <= simulate(HOUR, need)[-1][0].wanted <= 21
+
+
 def test_loaders_that_have_no_room_are_waited_for_and_given_up_when_not_needed():
     history = simulate(600, need=lambda second: 30 if second < 300 else 2.9, room=3)
     assert sizes(history) == [1, 2, 4, 3]
