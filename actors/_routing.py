@@ -118,9 +118,7 @@ def weigh(work: Mapping[int, Work], weights: Mapping[int, int]) -> dict[int, int
     """New weights, by number. They are powers of two, and hold until they are well off."""
     # Batches that compute slow each other down, and those that wait do not. A loader is only slow
     # if it is so by the measure of either kind.
-    speeds = {
-        n: (w.samples / w.busy_s, w.samples / w.spent_s) for n, w in work.items() if w.samples
-    }
+    speeds = {n: (w.samples / w.busy_s, w.samples / w.spent_s) for n, w in work.items() if all(w)}
     usual = [statistics.median_high(each) for each in zip(*speeds.values(), strict=True)]
     weighed = dict.fromkeys(work, FULL_WEIGHT)  # one that had no work gets another chance
     for number, own in speeds.items():

@@ -77,6 +77,11 @@ def test_only_a_loader_that_is_much_slower_loses_weight_and_it_can_earn_it_back(
     assert weigh(work, full | {3: 1, 4: 2}) == {0: 16, 1: 16, 2: 4, 3: 16, 4: 16}
 
 
+def test_a_batch_that_is_counted_a_pulse_after_its_time_says_nothing_of_speed():
+    work = {0: Work(100, 10, 5, 10), 1: Work(10, 1, 0, 0.5)}
+    assert weigh(work, {0: 16, 1: 16}) == {0: 16, 1: 16}
+
+
 def test_a_loader_is_not_slow_for_having_fewer_batches_at_once():
     waiting = {0: Work(100, 10, 5, 10), 1: Work(50, 5, 5, 5)}
     computing = {0: Work(100, 10, 5, 10), 1: Work(100, 10, 5, 5)}
