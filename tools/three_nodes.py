@@ -72,7 +72,7 @@ def main(port: int) -> None:
         print(f'  export PATH={shlex.quote(programs)}:"$PATH"')
         for name, value in settings(nodes).items():
             print(f"  export {name}={shlex.quote(value)}")
-        print("  ray job submit --working-dir examples -- python train.py --roles")
+        print("  ray job submit --no-wait --working-dir examples -- python train.py --roles")
         print("  raydali status --watch", flush=True)
         threading.Event().wait()
 

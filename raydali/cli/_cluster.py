@@ -8,6 +8,9 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from raydali._inspect.text import harmless
+from raydali.errors import LoaderUnavailableError
+
 if TYPE_CHECKING:
     from raydali.actors import ClusterStatus
 
@@ -41,17 +44,23 @@ def _status(options: argparse.Namespace) -> None:
     from raydali.actors import _directory  # Ray is slow to import
 
     _directory.connect(options.address)
+    if not options.watch:
+        print(_text(_directory.statuses(options.cluster), options.json))
+        return
+    clear = _CLEAR if sys.stdout.isatty() and not options.json else ""
     while True:
-        statuses = _directory.statuses(options.cluster)
-        if options.json:
-            text = "\n".join(json.dumps(dataclasses.asdict(status)) for status in statuses)
-        else:
-            text = "\n\n".join("\n".join(map(_printable, _lines(each))) for each in statuses)
-            text = _CLEAR + text if options.watch and sys.stdout.isatty() else text
-        print(text, flush=True)
-        if not options.watch:
-            return
+        try:
+            print(clear + _text(_directory.statuses(options.cluster), options.json), flush=True)
+        except LoaderUnavailableError as error:  # the job may be about to start, or to restart
+            print(clear, end="", flush=True)
+            print(harmless(str(error).partition("\n")[0]), file=sys.stderr)
         time.sleep(_WATCH_S)
+
+
+def _text(statuses: Sequence["ClusterStatus"], as_json: bool) -> str:
+    if as_json:
+        return "\n".join(json.dumps(dataclasses.asdict(status)) for status in statuses)
+    return "\n\n".join("\n".join(map(harmless, _lines(status))) for status in statuses)
 
 
 def _scale(options: argparse.Namespace) -> None:
@@ -125,8 +134,3 @@ def _table(heads: Sequence[str], rows: Sequence[Iterable[object]]) -> Iterator[s
 
 def _numbers(numbers: Sequence[int]) -> str:
     return ",".join(map(str, numbers[:8])) + (f" and {len(numbers) - 8} more" * (len(numbers) > 8))
-
-
-def _printable(line: str) -> str:
-    """File names are the user's, and must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

@@ -7,14 +7,17 @@ import shutil
 import time
 import urllib.request
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from support import eventually, pids, python, take, training
 
 from raydali import Cluster, Feed, fn, pipeline_def
+from raydali.actors import ClusterStatus, _directory
 from raydali.cli import main
 from raydali.errors import LoaderUnavailableError
+from raydali.shard import CacheStats
 
 
 @pytest.fixture(scope="module")
@@ -146,3 +149,16 @@ def test_the_commands_say_what_is_wrong(cluster, capsys):
     for message, arguments in mistakes.items():
         code, text = command(capsys, *arguments)
         assert (code, message in text) == (1, True), text
+
+
+def test_watching_may_begin_before_the_job_and_goes_on_after_it(capsys, monkeypatch):
+    absent = LoaderUnavailableError("No cluster is running.\nStart the job first.")
+    running = ClusterStatus("job", (), 1, (1, 1), 0, (), (), 0, CacheStats(), "No rank is reading.")
+    answers = [absent, [running], absent, KeyboardInterrupt]
+    monkeypatch.setattr(_directory, "connect", Mock())
+    monkeypatch.setattr(_directory, "statuses", Mock(side_effect=answers))
+    monkeypatch.setattr("raydali.cli._cluster._WATCH_S", 0)
+    assert main(["status", "--watch", "--json"]) == 130
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["name"] == "job"
+    assert printed.err == "No cluster is running.\n" * 2
