@@ -8,11 +8,14 @@
 
 PYTHON ?= python3
 EXTRAS ?= test
-ARGS ?= -n 2
-BENCH ?= throughput augment check sources listing memory recovery
+ARGS ?= -n 2 --dist=loadfile --no-loadscope-reorder
+BENCH ?= throughput augment check sources listing scaling memory recovery
 VENV := .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard raydali/_kernels/csrc/*)
+
+# Modules are compiled when first used, and must stay so: Ray starts hundreds of processes.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo cluster test lint bench toolchain
 .PRECIOUS: $(VENV)/.with-%
@@ -39,7 +42,7 @@ bench: $(VENV)/.with-dev
 	done
 
 $(VENV)/.with-%: $(BUILD_INPUTS) | toolchain $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@
 
 $(BIN)/pip: | toolchain

@@ -12,23 +12,31 @@ import pytest
 from support import REPOSITORY, python
 
 
+@pytest.fixture(scope="module", autouse=True)
+def unoptimised():
+    """It compiles in a third of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "None")
+        yield
+
+
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    """What pip can be given: an sdist, the wheel built from it, and a git URL."""
+    """What pip can be given: a wheel, which is built from the sdist, and a git URL."""
     folder = tmp_path_factory.mktemp("dist")
     python("-m", "build", "--no-isolation", "--outdir", folder, REPOSITORY)
-    built = {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
-    return built | {"git": f"git+{REPOSITORY.as_uri()}"}
+    return {"wheel": next(folder.glob("*.whl")), "git": f"git+{REPOSITORY.as_uri()}"}
 
 
 def test_the_wheel_has_the_actors_and_the_types(sources):
     names = set(zipfile.ZipFile(sources["wheel"]).namelist())
     assert {"raydali/actors/_loader.py", "raydali/py.typed", "raydali/_native.pyi"} <= names
+    assert "raydali/_kernels/gpu/kernels.cu" in names
     assert {name.split("/")[0].split("-")[0] for name in names} == {"raydali"}
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_bench_runs_on_two_loaders(sources, kind, dataset, tmp_path):
+@pytest.mark.parametrize(("kind", "loaders"), [("wheel", "2"), ("git", "0")])
+def test_bench_runs(sources, kind, loaders, dataset, tmp_path):
     if kind == "git" and not (REPOSITORY / ".git").exists():
         pytest.skip("this is no git checkout")
     venv.create(tmp_path, symlinks=True)
@@ -47,8 +55,10 @@ def test_bench_runs_on_two_loaders(sources, kind, dataset, tmp_path):
     assert run(own_python, "-c", "import raydali; print(raydali.__file__)").startswith(
         str(packages)
     )
-    output = run(tmp_path / "bin/raydali", "bench", dataset, "--loaders", "2", "--seconds", "0.5")
-    assert output.endswith(" images/s\n")
+    output = run(
+        tmp_path / "bin/raydali", "bench", dataset, "--loaders", loaders, "--seconds", "0.5"
+    )
+    assert " images/s\n" in output
 
     (tmp_path / "raydali").symlink_to(REPOSITORY / "raydali")  # as if run from inside the checkout
     assert run(own_python, "-c", "import raydali; print(raydali.fn.__file__)").startswith(

@@ -38,6 +38,7 @@ def running(port: int, loader_cpus: int = 4, trainer_cpus: int = 4) -> Iterator[
     nodes: Any = ray.cluster_utils.Cluster()
     try:
         dashboard = {"dashboard_host": "127.0.0.1", "dashboard_port": port}
+        dashboard["dashboard_agent_listen_port"] = 0  # another Ray may hold the usual one
         add_node(nodes, "head", 0, include_dashboard=True, **dashboard)
         add_node(nodes, "loader", loader_cpus)
         add_node(nodes, "trainer", trainer_cpus)

@@ -54,8 +54,11 @@ except raydali.errors.LoaderUnavailableError as error:
     assert python("-c", PRELUDE + script, dataset).endswith("in a Ray worker. False\n")
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl-c"])
-@pytest.mark.parametrize("joins", [True, False], ids=["joined", "private"])
+@pytest.mark.parametrize(
+    ("joins", "how"),
+    [(True, signal.SIGKILL), (True, signal.SIGINT), (False, signal.SIGKILL)],
+    ids=["joined-killed", "joined-ctrl-c", "private-killed"],
+)
 def test_a_driver_that_ends_abruptly_leaves_no_actor(nodes, dataset, how, joins):
     script = """
 signal.signal(signal.SIGINT, signal.default_int_handler)

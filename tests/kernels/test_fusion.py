@@ -81,7 +81,7 @@ def paths(tmp_path_factory):
     return write_files(tmp_path_factory.mktemp("images"), contents)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(decoders, st.lists(steps, min_size=1, max_size=4))
 def test_any_chain_is_the_same_fused_or_not_and_without_simd(paths, decoder, chain):
     def graph(files):

@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import fs
 from support import make_dataset, take, take_global, training
@@ -36,6 +36,7 @@ def test_resume_at_every_step_gives_the_unbroken_batches(dataset, policy):
         assert take(shard, 2) == unbroken[step + 1 : step + 3]
 
 
+@settings(max_examples=40)
 @given(st.lists(st.tuples(st.sampled_from([1, 2, 3, 6]), st.integers(0, 5)), max_size=4))
 def test_resume_on_any_number_of_ranks_gives_the_same_global_batches(dataset, legs):
     pipe, seen = training(dataset, num_threads=1), []

@@ -15,7 +15,8 @@ def several(value: Any) -> Iterable[Any]:
 def path(name: str, value: Any) -> str:
     text = os.fsdecode(value) if isinstance(value, str | bytes | os.PathLike) else "\0"
     if "\0" in text:
-        raise PipelineError(f"{name} takes paths, and {value!r:.80} is none.")
+        # The value is not shown, as it may be a list of URLs with keys in them.
+        raise PipelineError(f"{name} takes paths, and this {type(value).__name__} is none.")
     return text
 
 

@@ -1,4 +1,4 @@
-"""The examples. `train.py` is run as a submitted job, in actors/test_nodes.py."""
+"""The examples. `train.py` is run as a submitted job, in test_nodes.py."""
 
 import pytest
 from support import REPOSITORY, python
