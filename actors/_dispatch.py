@@ -64,6 +64,7 @@ class Dispatcher:
             seconds = self._patience.seconds * (_HOME_PATIENCE if home else 1)
             done, _ = await asyncio.wait(asked, timeout=seconds, return_when="FIRST_COMPLETED")
             if not done:  # it may be frozen or only slow, so a second loader races it
+                self._session.check()  # a call that ray.shutdown() cuts off is never answered
                 self._late.update(asked.values())
             for attempt in done:
                 del asked[attempt]
