@@ -216,7 +216,9 @@ if __name__ == "__main__":
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
     parser.add_argument("--loaders", nargs="+", type=int, default=[1, 4])
     parser.add_argument("--ranks", nargs="+", type=int, default=[1, 3, 8])
-    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument(
+        "--seconds", type=float, default=20, help="long enough to use up what was read ahead"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work", type=Path, help="where to keep the copies, for further runs")
     parser.add_argument("--only", help="one run of one contender, on its own files")
