@@ -61,8 +61,10 @@ def form(kind: Any, fields: Sequence[str]) -> tuple[str | None, int]:
         return "uint8", 1
     if types.is_temporal(kind) and kind.bit_width <= 64:
         return f"int{kind.bit_width}", 0
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return np.dtype(kind.to_pandas_dtype()).name, 0
+    if types.is_floating(kind):
+        return f"float{kind.bit_width}", 0
+    if types.is_integer(kind) or types.is_boolean(kind):
+        return str(kind), 0  # NumPy's name too; to_pandas_dtype() would need pandas
     raise ValueError(f"is of type {kind}, which makes no array of numbers")
 
 

@@ -12,6 +12,7 @@ from blocked import arrays
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import feather, parquet
+from support import python
 
 from raydali import fn
 from raydali._sources import tables
@@ -180,3 +181,16 @@ def test_tensors_with_permuted_axes_are_refused(tmp_path):
     write_stream(pa.table({"x": column}), tmp_path / "a.arrow")
     with pytest.raises(DatasetError, match="'x' holds tensors with permuted axes"):
         arrays(read, paths=tmp_path, columns="x")
+
+
+def test_tables_are_read_without_pandas(tmp_path):
+    (tmp_path / "pandas.py").write_text("raise ImportError")  # it hides the real one
+    script = f"""
+import pyarrow as pa, pyarrow.parquet as pq
+from raydali import Pipeline, fn
+pq.write_table(pa.table({{"a": [3], "b": [0.5], "c": [True]}}), "{tmp_path}/t.parquet")
+with Pipeline(1) as pipe:
+    pipe.set_outputs(*fn.readers.parquet(paths="{tmp_path}", columns=["a", "b", "c"]))
+print(*(output.at(0) for output in pipe.run()))
+"""
+    assert python("-c", script, cwd=tmp_path) == "3 0.5 True\n"
