@@ -8,11 +8,11 @@ from typing import Any
 import ray
 
 from raydali._checks import arguments_of, byte_count, refuse_unknown, whole_number
+from raydali._runtime.executor import overlap_of
 from raydali._runtime.plan import Plan
 from raydali._version import __version__
 from raydali.actors import _local_ray
 from raydali.actors._feed import Feed, time_limit
-from raydali.actors._loader import overlap_of
 from raydali.actors._placement import Needs, fitting, node_resources
 from raydali.actors._pool import Pool, Served
 from raydali.actors._session import Disconnected, Session, pickled

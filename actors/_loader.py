@@ -28,11 +28,6 @@ MOST_REPLACED = 1000
 _QUEUES = 4
 
 
-def overlap_of(plan: Plan) -> int:
-    """How many of a plan's requests a loader works on at once."""
-    return 2 * OVERLAP if plan.remote else OVERLAP  # the others wait for storage
-
-
 def queue_of(feed: int, overlap: int) -> str:
     """Feeds queue apart, so that one with many ranks cannot crowd out one with few."""
     return f"queue_{feed % _QUEUES}_of_{overlap}"

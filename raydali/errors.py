@@ -1,5 +1,7 @@
 """The errors that raydali raises. Each names the thing, the cause and the way out."""
 
+from raydali._text import harmless
+
 __all__ = [
     "CheckpointMismatchError",
     "CorruptSampleError",
@@ -42,7 +44,7 @@ class CorruptSampleError(RayDaliError):
             else 'or pass on_error="replace" to keep training'
         )
         return (
-            f"{_printable(self.path)} (index {self.index}, epoch {self.epoch}): {self.cause}.\n"
+            f"{harmless(self.path)} (index {self.index}, epoch {self.epoch}): {self.cause}.\n"
             f"Find every bad file with `raydali check`, {otherwise}."
         )
 
@@ -53,8 +55,3 @@ class CheckpointMismatchError(RayDaliError):
 
 class LoaderUnavailableError(RayDaliError):
     """No loader could be started, or none could serve a batch."""
-
-
-def _printable(name: str) -> str:
-    """A file's name can hold characters that a terminal would obey."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)

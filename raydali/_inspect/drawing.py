@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from raydali._inspect.scenes import Scene
-from raydali._inspect.text import harmless
+from raydali._text import harmless
 
 # In pixels. Smaller images are enlarged, to make room for their captions.
 _LEAST_SIDE, _MOST_SIDE, _CAPTION, _GAP = 128, 256, 16, 4

@@ -12,6 +12,11 @@ from raydali._runtime.requests import Request, Result
 OVERLAP = 2
 
 
+def overlap_of(plan: Plan) -> int:
+    """How many of a plan's requests one process works on at once."""
+    return 2 * OVERLAP if plan.remote else OVERLAP  # the others wait for storage
+
+
 class Executor(Protocol):
     @property
     def capacity(self) -> int:
@@ -34,7 +39,7 @@ class LocalExecutor:
     def __init__(self, plan: Plan, equipment: Equipment) -> None:
         self._plan = plan
         self._equipment = equipment
-        self.capacity = 2 * OVERLAP if plan.remote else OVERLAP  # the others wait for storage
+        self.capacity = overlap_of(plan)
         self._batches = ThreadPoolExecutor(self.capacity, "raydali-batch")
 
     def submit(self, request: Request) -> Future[Result]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import raydali
 from raydali._inspect.scripts import key_and_value
-from raydali._inspect.text import harmless
+from raydali._text import harmless
 from raydali.errors import RayDaliError
 
 __all__ = ["main"]

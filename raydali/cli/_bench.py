@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import raydali
 from raydali._inspect import scripts
 from raydali._inspect.stages import Stage, endless, time_stages
-from raydali._inspect.text import counted, harmless
 from raydali._native import INSTRUCTION_SET
 from raydali._recipes import imagenet_training
+from raydali._text import counted, harmless
 from raydali.errors import PipelineError
 
 _WARM_UP_S = 1.0

@@ -11,8 +11,8 @@ import raydali
 from raydali._checks import whole_number
 from raydali._inspect import scripts
 from raydali._inspect.paths import expect_room
-from raydali._inspect.text import counted, harmless
 from raydali._sources import exclude
+from raydali._text import counted, harmless
 from raydali.errors import RayDaliError
 
 if TYPE_CHECKING:

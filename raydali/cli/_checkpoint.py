@@ -5,8 +5,8 @@ import json
 
 from raydali._checks import whole_number
 from raydali._inspect.paths import read_checkpoint
-from raydali._inspect.text import counted, harmless
 from raydali._order.checkpoint import Checkpoint, unpack
+from raydali._text import counted, harmless
 
 _MOST_SHOWN = 200  # characters of an iterator's state
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from raydali._inspect.text import harmless
+from raydali._text import harmless
 from raydali.errors import LoaderUnavailableError
 
 if TYPE_CHECKING:

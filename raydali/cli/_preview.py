@@ -4,7 +4,7 @@ import argparse
 
 from raydali._inspect import scripts
 from raydali._inspect.paths import expect_room
-from raydali._inspect.text import counted, harmless
+from raydali._text import counted, harmless
 from raydali.errors import RayDaliError
 from raydali.types import LastBatchPolicy
 
