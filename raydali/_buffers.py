@@ -27,17 +27,17 @@ class Buffers:
     def batch(self, shapes: Sequence[tuple[int, ...]], dtype: DTypeLike) -> Array | list[Array]:
         """Room for samples of these shapes: one array, if they are all the same."""
         if shapes.count(shapes[0]) == len(shapes):
-            return self._empty(len(shapes) * math.prod(shapes[0]), dtype).reshape(
+            return self.empty(len(shapes) * math.prod(shapes[0]), dtype).reshape(
                 len(shapes), *shapes[0]
             )
         bounds = [0, *itertools.accumulate(map(math.prod, shapes))]
-        whole = self._empty(bounds[-1], dtype)
+        whole = self.empty(bounds[-1], dtype)
         parts = [whole[begin:end] for begin, end in itertools.pairwise(bounds)]
         if len(shapes[0]) == 1:
             return parts
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
-    def _empty(self, count: int, dtype: DTypeLike) -> Array:
+    def empty(self, count: int, dtype: DTypeLike) -> Array:
         size = count * np.dtype(dtype).itemsize
         if size < _LEAST_BYTES:
             return np.empty(count, dtype)

@@ -23,13 +23,10 @@ class DecodeOptions:
         self, adjust_orientation: bool = True, bgr: bool = False, fast_idct: bool = False
     ) -> None: ...
 
-def file_sizes(workers: Workers, paths: Sequence[bytes]) -> list[int]:
-    """Each file's size, or a negative errno."""
-
 def read_files(
-    workers: Workers, paths: Sequence[bytes], rooms: Sequence[NDArray[np.uint8]]
-) -> list[int]:
-    """Fills each room with a file of exactly its size. Returns that size, or a negative errno."""
+    workers: Workers, paths: Sequence[bytes], room: NDArray[np.uint8]
+) -> NDArray[np.int64]:
+    """Reads files into `room`, and returns each one's start and size there. See files.h."""
 
 def probe(files: Sequence[NDArray[np.uint8]], options: DecodeOptions) -> list[list[int]]:
     """Each JPEG's upright height, width, channels and orientation; zeros for Pillow's files.

@@ -1,5 +1,6 @@
 """Reading a batch of whole files at once."""
 
+import errno
 import functools
 import os
 from collections.abc import Sequence
@@ -12,31 +13,41 @@ from raydali._buffers import Buffers
 from raydali._graph.samples import Samples
 from raydali._storage.locations import Bytes, Location
 
+# The room that files get before their sizes are known. Pages that are not used cost nothing.
+_GUESSED_BYTES = 1 << 18
+_MOST_GUESSED_BYTES = 1 << 26
+
 
 def read_local(paths: list[bytes], threads: _native.Workers, buffers: Buffers) -> Samples:
     """In native threads, and into recycled memory."""
-    outcomes = _native.file_sizes(threads, paths)
-    if min(outcomes) >= 0:
-        rooms = buffers.batch([(size,) for size in outcomes], np.uint8)
-        if min(_native.read_files(threads, paths, list(rooms))) >= 0:
-            return Samples(rooms)
-    # One by one, to retry or to name the one that failed.
-    attempts = ((path, functools.partial(_read_one, path, threads)) for path in paths)
-    return Samples([Location(os.fsdecode(path)).attempt(read) for path, read in attempts])
+
+    def read(paths: list[bytes], nbytes: int) -> tuple[list[Bytes], list[int], list[int]]:
+        """The contents, the sizes, and which of them are missing."""
+        room = buffers.empty(nbytes, np.uint8)
+        places = _native.read_files(threads, paths, room)
+        starts, sizes = places.T.tolist()
+        contents = [room[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+        return contents, sizes, np.flatnonzero(places[:, 0] < 0).tolist()
+
+    def read_one(path: bytes) -> Bytes:
+        _, (size,), _ = read([path], 0)
+        (data,), (size,), missing = read([path], max(size, 0))
+        if missing:
+            code = -size if size < 0 else errno.EAGAIN  # it is growing
+            raise OSError(code, os.strerror(code))
+        return data
+
+    files, sizes, left = read(paths, min(len(paths) * _GUESSED_BYTES, _MOST_GUESSED_BYTES))
+    if left:
+        others, _, failed = read([paths[i] for i in left], sum(max(sizes[i], 0) for i in left))
+        for place, data in zip(left, others, strict=True):
+            files[place] = data
+        for place in (left[i] for i in failed):  # one by one, to retry or to name it
+            path = paths[place]
+            files[place] = Location(os.fsdecode(path)).attempt(functools.partial(read_one, path))
+    return Samples(files)
 
 
 def read_remote(locations: Sequence[Location], requests: Executor) -> Samples:
     contents = requests.map(Location.read, locations)
     return Samples([np.frombuffer(data, np.uint8) for data in contents])
-
-
-def _read_one(path: bytes, threads: _native.Workers) -> Bytes:
-    data = np.empty(_checked(*_native.file_sizes(threads, [path])), np.uint8)
-    _checked(*_native.read_files(threads, [path], [data]))
-    return data
-
-
-def _checked(outcome: int) -> int:
-    if outcome < 0:
-        raise OSError(-outcome, os.strerror(-outcome))
-    return outcome

@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from pyarrow import fs
+from support import run, write_files
 
 from raydali import Pipeline, _native, fn
 from raydali._sources import Reading
@@ -110,13 +111,20 @@ def test_what_is_not_a_readable_file_is_named(tmp_path):
 @pytest.mark.parametrize(("failures", "succeeds"), [(4, True), (5, False)])
 def test_a_passing_failure_to_read_is_retried(tmp_path, failures, succeeds):
     source = Files.pack(locate(tree(tmp_path, "1.jpg")), ["1.jpg"])
-    outcomes = [[-errno.ESTALE]] * failures + [mock.DEFAULT]
+    outcomes = [np.array([[-1, -errno.ESTALE]])] * 2 * failures + [mock.DEFAULT] * 2
     with (
         mock.patch("raydali._storage.retries.PAUSES_S", (0, 0, 0)),
         mock.patch.object(_native, "read_files", wraps=_native.read_files, side_effect=outcomes),
         contextlib.nullcontext() if succeeds else pytest.raises(DatasetError, match="Stale"),
     ):
         assert source.read(np.array([0]), Reading(1))[0][0].tobytes() == b"1.jpg"
+
+
+def test_files_of_any_sizes_share_a_batch(tmp_path):
+    contents = [np.random.default_rng(n).bytes(n) for n in (3, 2_000_000, 0, 900_000, 700_000, 5)]
+    paths = write_files(tmp_path, contents)
+    (files,) = run(lambda files: files, paths)
+    assert [file.tobytes() for file in files] == contents
 
 
 def test_a_list_and_a_folder_of_the_same_files_have_one_fingerprint(tmp_path):

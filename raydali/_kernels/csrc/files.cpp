@@ -9,34 +9,35 @@
 namespace raydali {
 namespace {
 
-int64_t read_all(int descriptor, uint8_t* data, size_t size) {
+Place failure(int code) { return {-1, -code}; }
+
+Place read_all(int descriptor, Room& room) {
   struct stat status;
-  if (fstat(descriptor, &status) != 0) return -errno;
-  if (size_t(status.st_size) != size) return -EAGAIN;
+  if (fstat(descriptor, &status) != 0) return failure(errno);
+  if (!S_ISREG(status.st_mode)) return failure(S_ISDIR(status.st_mode) ? EISDIR : EINVAL);
+  const size_t size = status.st_size;
+  size_t start = room.taken;
+  do {
+    if (size > room.size - start) return {-1, status.st_size};
+  } while (!room.taken.compare_exchange_weak(start, start + size));
   for (size_t done = 0; done < size;) {
-    const ssize_t got = read(descriptor, data + done, size - done);
-    if (got == 0) return -EAGAIN;
-    if (got < 0 && errno != EINTR) return -errno;
+    const ssize_t got = read(descriptor, room.data + start + done, size - done);
+    if (got == 0) return failure(EAGAIN);  // it is being rewritten
+    if (got < 0 && errno != EINTR) return failure(errno);
     if (got > 0) done += got;
   }
-  return size;
+  return {int64_t(start), status.st_size};
 }
 
 }  // namespace
 
-int64_t file_size(const char* path) {
-  struct stat status;
-  if (stat(path, &status) != 0) return -errno;
-  if (S_ISREG(status.st_mode)) return status.st_size;
-  return S_ISDIR(status.st_mode) ? -EISDIR : -EINVAL;  // opening a pipe would wait forever
-}
-
-int64_t read_file(const char* path, uint8_t* data, size_t size) {
-  const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return -errno;
-  const int64_t outcome = read_all(descriptor, data, size);
+Place read_file(const char* path, Room& room) {
+  // Opening a pipe would otherwise wait for ever. A regular file ignores the flag.
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return failure(errno);
+  const Place place = read_all(descriptor, room);
   close(descriptor);
-  return outcome;
+  return place;
 }
 
 }  // namespace raydali

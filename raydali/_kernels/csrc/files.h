@@ -1,14 +1,26 @@
-// Reading whole local files. A failure is returned as a negative errno.
+// Reading whole local files, side by side into one piece of memory.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
 namespace raydali {
 
-int64_t file_size(const char* path);
+// Memory that several threads take their parts of.
+struct Room {
+  uint8_t* data;
+  size_t size;
+  std::atomic<size_t> taken{0};
+};
 
-// Returns `size`. It is a failure if the file no longer has that size.
-int64_t read_file(const char* path, uint8_t* data, size_t size);
+// Where in a room a file lies. For one that did not fit, `start` is -1. For one that cannot be
+// read, `size` is also a negative errno.
+struct Place {
+  int64_t start, size;
+};
+
+// The path is looked up once: for a small file, or over a network, that is much of the cost.
+Place read_file(const char* path, Room& room);
 
 }  // namespace raydali

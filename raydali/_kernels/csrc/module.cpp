@@ -26,6 +26,13 @@ using RoomArray = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cp
 using SourceArray = nb::ndarray<const uint8_t, nb::device::cpu>;
 using TargetArray = nb::ndarray<nb::ndim<3>, nb::device::cpu>;
 using FactorArray = nb::ndarray<const float, nb::shape<-1, kMaxChannels>, nb::c_contig>;
+using Table = nb::ndarray<nb::numpy, int64_t, nb::ndim<2>>;
+
+Table new_table(size_t rows, size_t columns) {
+  auto* const values = new int64_t[rows * columns];
+  const nb::capsule owner(values, [](void* own) noexcept { delete[] static_cast<int64_t*>(own); });
+  return {values, {rows, columns}, owner};
+}
 
 struct BadImage {
   size_t sample;
@@ -113,27 +120,17 @@ std::vector<std::array<int, 4>> probe_batch(const std::vector<ByteArray>& files,
   return shapes;
 }
 
-template <typename Work>
-std::vector<int64_t> for_each_file(Workers& workers, const std::vector<nb::bytes>& names,
-                                   Work work) {
+Table read_files(Workers& workers, const std::vector<nb::bytes>& names, const RoomArray& memory) {
   std::vector<const char*> paths;
   for (const auto& name : names) paths.push_back(name.c_str());
-  std::vector<int64_t> outcomes(paths.size());
+  Table places = new_table(paths.size(), 2);
+  Room room{memory.data(), memory.size()};
   nb::gil_scoped_release released;
-  workers.run(paths.size(), [&](size_t i) { outcomes[i] = work(paths[i], i); });
-  return outcomes;
-}
-
-std::vector<int64_t> file_sizes(Workers& workers, const std::vector<nb::bytes>& paths) {
-  return for_each_file(workers, paths, [](const char* path, size_t) { return file_size(path); });
-}
-
-std::vector<int64_t> read_files(Workers& workers, const std::vector<nb::bytes>& paths,
-                                const std::vector<RoomArray>& rooms) {
-  require(rooms.size() == paths.size(), "each file needs its room");
-  return for_each_file(workers, paths, [&](const char* path, size_t i) {
-    return read_file(path, rooms[i].data(), rooms[i].size());
+  workers.run(paths.size(), [&](size_t i) {
+    const Place place = read_file(paths[i], room);
+    places(i, 0) = place.start, places(i, 1) = place.size;
   });
+  return places;
 }
 
 std::pair<std::vector<int32_t>, std::vector<float>> weights_of(const ByteArray& axes, size_t axis) {
@@ -171,8 +168,7 @@ NB_MODULE(_native, module) {
            "fast_idct"_a = false)
       .def_ro("adjust_orientation", &DecodeOptions::adjust_orientation)
       .def_ro("bgr", &DecodeOptions::bgr);
-  module.def("file_sizes", file_sizes, "workers"_a, "paths"_a);
-  module.def("read_files", read_files, "workers"_a, "paths"_a, "rooms"_a.noconvert());
+  module.def("read_files", read_files, "workers"_a, "paths"_a, "room"_a.noconvert());
   module.def("probe", probe_batch, "files"_a, "options"_a);
   module.def("weights", weights_of, "axes"_a, "axis"_a);
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),
