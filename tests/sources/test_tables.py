@@ -66,6 +66,13 @@ def test_images_labels_strings_and_lists_read_back_from_many_groups(tmp_path, fo
         assert (boxes.ndim, boxes.tolist()) == (2, [[n, 1.5]] * (n % 3))
 
 
+def test_hugging_faces_cache_files_are_read_only_by_name(tmp_path):
+    write_stream(TABLE[:3], tmp_path / "data-00000-of-00001.arrow")
+    write_stream(TABLE[3:5], tmp_path / "cache-0f3a9c1be2d47785_00000_of_00002.arrow")
+    assert values(tmp_path, ["label"]) == [[0], [1], [2]]
+    assert values(tmp_path / "cache-*", ["label"]) == [[3], [4]]
+
+
 def test_only_the_chosen_columns_are_fetched(tmp_path, s3):
     url = s3.upload(written(tmp_path, TABLE))
     assert values(url, "label") == [[n] for n in range(30)]

@@ -28,7 +28,8 @@ Paths: TypeAlias = PathLike | Sequence[PathLike]
 
 # Which files in a folder each reader takes. TensorFlow's tools end a name with its shard.
 _TARS = r"\.(tar|tar\.gz|tgz)$"
-_TABLES = r"\.(parquet|parq|pq|arrows?|feather|ipc)$"
+# Hugging Face leaves what `map` and `filter` return beside a dataset, as cache-<hash>.arrow.
+_TABLES = r"(^|/)(?!cache-[0-9a-f]{16})[^/]*\.(parquet|parq|pq|arrows?|feather|ipc)$"
 _RECORDS = r"(\.tfrec(ords?)?(-\d+)?|-of-\d+)(\.gz)?$"
 
 
