@@ -57,6 +57,7 @@ class Pipeline:
     Args:
         batch_size: Samples in each rank's batch.
         num_threads: Threads that decode and augment. The default is one for each core.
+        device_id: The GPU for "mixed" and "gpu" operators. The default is the current one.
         seed: Decides the shuffle and every random draw. If none is given, one is drawn.
         prefetch_queue_depth: Batches to prepare ahead of training.
         checkpoint: What `checkpoint()` or `state_dict()` returned, to go on from there.
@@ -66,7 +67,7 @@ class Pipeline:
         cache: Memory, such as "8GB", for what is the same in every epoch: decoded images, say. It
             changes no byte. On a cluster, each loader uses this much.
 
-    DALI's other settings, such as `device_id` and `exec_async`, are hints that change no result.
+    DALI's other settings, such as `exec_async`, are hints that change no result.
     Checkpoints work with or without `enable_checkpointing`.
     """
 
