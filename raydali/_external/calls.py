@@ -28,6 +28,7 @@ class Indices:
 
     origin: Origin
     length: int
+    remote = False
 
     @property
     def fingerprint(self) -> int:

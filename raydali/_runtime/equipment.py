@@ -1,8 +1,10 @@
 """What a process runs plans with."""
 
+import time
 import warnings
 from collections import defaultdict
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from raydali._graph.node import Origin
 from raydali._kernels.backend import Backend
@@ -26,6 +28,12 @@ class Equipment:
     def batch(self) -> AbstractContextManager[None]:
         """Surrounds the making of a batch."""
         return (self.gpu or self.cpu).batch()
+
+    @contextmanager
+    def timing(self, origin: Origin) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[origin] += time.perf_counter() - began
 
     def backend(self, device: str) -> Backend:
         """Without a GPU, everything runs on the CPU."""

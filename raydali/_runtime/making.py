@@ -1,7 +1,6 @@
 """Making one batch: choosing its samples, reading them, and standing in for those that are bad."""
 
 import functools
-import time
 from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -78,10 +77,9 @@ class Making:
         plan, request, fed = self._plan, self._request, dict(self._request.fed)
         for serial, call in plan.calls.items():
             if not any(reader.serial == serial for reader in plan.readers):
-                began = time.perf_counter()
                 where = request.positions, request.epoch, plan.epoch_size, request.batching
-                fed[serial] = call.by_position(*where, self._equipment.cpu.each)
-                self._equipment.seconds[call.form.origin] += time.perf_counter() - began
+                with self._equipment.timing(call.form.origin):
+                    fed[serial] = call.by_position(*where, self._equipment.cpu.each)
         size = request.batching.batch_size
         for serial, own in fed.items():
             expected = size if plan.readers else min(size, *map(len, fed.values()))
@@ -128,25 +126,24 @@ class Making:
         if plan.sends:
             finished.tidy(context.epoch)
             raw.tidy(context.epoch)
-        shelves = finished, raw if getattr(reader.source, "remote", False) else None
+        shelves = finished, raw if reader.source.remote else None
         indices, read = self._indices[reader.serial].tolist(), functools.partial(self._read, reader)
         return prefix.run(indices, read, shelves, context, equipment)
 
     def _read(self, reader: Reader, places: NDArray[np.int64]) -> tuple[Samples, ...]:
-        began, indices = time.perf_counter(), self._indices[reader.serial][places]
-        if call := self._plan.calls.get(reader.serial):
-            fed = call.by_index(indices, self._request.epoch, self._equipment.cpu.each)
-            outputs, self._labels[reader.serial] = fed.outputs, fed.labels
-        else:
+        indices, equipment = self._indices[reader.serial][places], self._equipment
+        with equipment.timing(reader.origin):
+            if call := self._plan.calls.get(reader.serial):
+                fed = call.by_index(indices, self._request.epoch, equipment.cpu.each)
+                self._labels[reader.serial] = fed.labels
+                return fed.outputs
             where = self._request.seed, self._request.epoch, self._positions[places]
-            reader.read_ahead(*where, self._plan.epoch_size, self._equipment.reading)
+            reader.read_ahead(*where, self._plan.epoch_size, equipment.reading)
             try:
-                outputs = reader.read(indices, self._equipment.reading)
+                return reader.read(indices, equipment.reading)
             except BadBytes as bad:
                 place = int(places[bad.sample])
                 raise _Bad(place, self._about(reader.serial, place, bad.cause)) from None
-        self._equipment.seconds[reader.origin] += time.perf_counter() - began
-        return outputs
 
     def _roots(self, node: DataNode) -> list[int]:
         """Where the data of `node` may be from: the source of its first input that has one."""

@@ -89,7 +89,7 @@ class Plan:
     @property
     def remote(self) -> bool:
         """Whether it reads over a network."""
-        return any(getattr(reader.source, "remote", False) for reader in self.readers)
+        return any(reader.source.remote for reader in self.readers)
 
     @property
     def sources(self) -> set[int]:

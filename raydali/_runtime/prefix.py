@@ -112,9 +112,8 @@ def _through(
         shelf.keep([indices[place] for place in places.tolist()], made)
     if not hits:
         return list(made)
-    order = np.argsort(
-        np.argsort(missing, kind="stable")
-    )  # of each place, among hits and then misses
+    # Where each place stands among the hits and then the misses.
+    order = np.argsort(np.argsort(missing, kind="stable"))
     return [_joined(hit, miss, order) for hit, miss in zip(hits, made, strict=True)]
 
 

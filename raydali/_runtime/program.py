@@ -1,6 +1,5 @@
 """Evaluating a graph, or the part of one that lies after some given nodes."""
 
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +13,6 @@ from raydali._graph.passes import Branch
 from raydali._graph.samples import SampleError, Samples
 from raydali._kernels.backend import Backend
 from raydali._kernels.registry import KERNELS, Context
-from raydali._kernels.view import View
 from raydali._runtime.equipment import Equipment
 from raydali.errors import PipelineError
 
@@ -72,27 +70,15 @@ class Program:
         """The outputs, on whichever device they were made."""
         batch = _Values(dict(given), self.branches, len(context))
         for node in self.nodes:
-            branch = self.branches[node.serial]
-            if not len(places := batch.places(branch)):
+            if not len(places := batch.places(self.branches[node.serial])):
                 continue
-            began, kernel = time.perf_counter(), KERNELS[node.op]
-            inputs = [batch.get(*use) for use in passes.uses(node, branch)[: len(node.inputs)]]
-            if not kernel.anywhere:
-                inputs = [samples.on_host() for samples in inputs]
-            args = {
-                name: batch.get(arg, branch).on_host() if isinstance(arg, DataNode) else arg
-                for name, arg in node.args.items()
-            }
             backend = self.backend(node, equipment)
             own = replace(context, backend=backend, positions=context.positions[places])
             try:
-                value = kernel.function(own, *inputs, **args)
-                if isinstance(value, View) and not self.hands_on(node, equipment):
-                    value = backend.render(value)
+                with equipment.timing(node.origin):
+                    batch.values[node.serial] = self._value(node, batch, own, equipment)
             except SampleError as error:
                 raise NodeError(node, int(places[error.sample]), error) from None
-            batch.values[node.serial] = value
-            equipment.seconds[node.origin] += time.perf_counter() - began
         return [batch.values[output.serial] for output in self.outputs]
 
     def hand_over(
@@ -113,6 +99,20 @@ class Program:
             )
             results.append(backend.copy(samples) if unfit else samples)
         return results
+
+    def _value(
+        self, node: DataNode, batch: "_Values", context: Context, equipment: Equipment
+    ) -> Any:
+        branch, kernel = self.branches[node.serial], KERNELS[node.op]
+        inputs = [batch.get(*use) for use in passes.uses(node, branch)[: len(node.inputs)]]
+        if not kernel.anywhere:
+            inputs = [samples.on_host() for samples in inputs]
+        args = {
+            name: batch.get(arg, branch).on_host() if isinstance(arg, DataNode) else arg
+            for name, arg in node.args.items()
+        }
+        value = kernel.function(context, *inputs, **args)
+        return value if self.hands_on(node, equipment) else context.stored(value)
 
 
 def _may_overlap(first: Any, second: Any) -> bool:

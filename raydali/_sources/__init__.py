@@ -38,6 +38,10 @@ class Source(Protocol):
     def fingerprint(self) -> int:
         """A hash of which samples there are, wherever they are stored."""
 
+    @property
+    def remote(self) -> bool:
+        """Whether it is read over a network."""
+
     def __len__(self) -> int: ...
 
     def read(self, indices: NDArray[np.int64], reading: Reading) -> tuple[Samples, ...]:

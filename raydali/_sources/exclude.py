@@ -74,7 +74,7 @@ class Subset:
 
     @property
     def remote(self) -> bool:
-        return getattr(self.source, "remote", False)
+        return self.source.remote
 
     @property
     def blocks(self) -> Blocks | None:

@@ -47,7 +47,7 @@ class Mixture:
 
     @property
     def remote(self) -> bool:
-        return any(getattr(source, "remote", False) for source in self.sources)
+        return any(source.remote for source in self.sources)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -118,7 +118,7 @@ class Balanced:
 
     @property
     def remote(self) -> bool:
-        return getattr(self.source, "remote", False)
+        return self.source.remote
 
     def __len__(self) -> int:
         return len(self.members)
