@@ -103,10 +103,11 @@ def rehome(homes: Sequence[int], lanes: int, routes: Sequence[Route]) -> tuple[i
     turns = list(itertools.islice(offers, count))
     keeps = collections.Counter(number for _, new, number in turns if not new)
     takers = (number for _, new, number in turns if new)
-    rehomed = []
+    # Neighbouring lanes are read at the same time, so those that move are spread evenly.
+    rehomed, credit = [], collections.Counter[int]()
     for home in homes:
-        rehomed.append(home if keeps[home] > 0 else next(takers))
-        keeps[home] -= 1
+        stays, credit[home] = divmod(credit[home] + keeps[home], held[home])
+        rehomed.append(home if stays else next(takers))
     return tuple(rehomed)
 
 

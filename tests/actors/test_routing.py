@@ -66,6 +66,13 @@ def test_neighbouring_lanes_have_different_homes_for_a_dataset_that_fills_only_t
     assert rehome((), 6, routes(range(3))) == (0, 1, 2, 0, 1, 2)
 
 
+def test_loaders_that_join_one_by_one_all_get_some_of_the_first_lanes():
+    homes = ()
+    for count in range(1, 5):
+        homes = rehome(homes, 256, routes(range(count)))
+        assert set(homes[: 3 * count]) == set(range(count))
+
+
 def test_a_slow_loader_is_home_to_fewer_lanes():
     assert Counter(rehome((), 18, routes(range(3), weights=[16, 4, 16]))) == {0: 8, 1: 2, 2: 8}
 
