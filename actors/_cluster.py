@@ -109,11 +109,7 @@ class Cluster:
         served = Served(
             _pickle(ray.put, plan), name or "", outline.lane_count, overlap_of(plan), outline.cached
         )
-        number = self._session.do(self._pool.add, served)
-        self._await(lambda: self._supervisor.informed)
-        if served.refusal:
-            raise served.refusal
-        served.handed_out = True
+        number = self._hand_out(served)
         coordinator = self._supervisor.coordinator
         feed = Feed(coordinator, number, outline, finish, self._timeout, __version__)
         if name:
@@ -163,6 +159,25 @@ class Cluster:
         if self._closed:
             raise Disconnected
         self._session.check()
+
+    def _hand_out(self, served: Served) -> int:
+        """The feed's number, once the loaders have its plan. If that fails, they go on without."""
+        number = self._session.do(self._pool.add, served)
+        try:
+            self._await(lambda: self._supervisor.informed and not served.fatal)
+        except BaseException as error:
+            self._session.do(self._pool.withdraw, served)
+            if served.fatal and isinstance(error, LoaderUnavailableError):
+                raise PipelineError(
+                    "Loaders die as they take up the pipeline: unpickling it, or reading its first "
+                    "sample, crashes them or exhausts their memory.\n"
+                    "Ray's log of a loader says which. The cluster's other feeds go on."
+                ) from error
+            raise
+        if served.refusal:
+            raise served.refusal
+        served.handed_out = True
+        return number
 
     def _await(self, ready: Callable[[], bool]) -> None:
         async def look() -> bool:  # the pool is read on its own thread

@@ -20,7 +20,7 @@ from raydali.actors._loader import MOST_REPLACED, LoaderActor, Pulse
 from raydali.actors._meter import Meter
 from raydali.actors._placement import Needs, leave_room
 from raydali.actors._routing import Route, Work
-from raydali.actors._session import Session, pickled
+from raydali.actors._session import Disconnected, Session, pickled
 from raydali.actors._status import LoaderStatus
 from raydali.actors._waiting import TICK_S, Frozen, Patience, Signal, Tasks, answer, logger
 from raydali.errors import LoaderUnavailableError, PipelineError, RayDaliError
@@ -37,13 +37,14 @@ _MOST_PULSES = 100  # a second, in all
 class Served:
     """A feed, as the driver knows it."""
 
-    plan: Any  # in the object store; None if it was refused
+    plan: Any  # in the object store; None if it was refused or withdrawn
     name: str
     lanes: int
     overlap: int
     cached: bool
     handed_out: bool = False
     refusal: RayDaliError | None = None
+    fatal: bool = False  # the last loader to take up the plan died over it
 
 
 @dataclass(eq=False)
@@ -110,6 +111,10 @@ class Pool:
         self.touch()
         return len(self.feeds) - 1
 
+    def withdraw(self, feed: Served) -> None:
+        """Spares later loaders a plan that no rank will ask for."""
+        feed.plan, self.failed_starts = None, 0
+
     def survey(self) -> None:
         """Looks for nodes that are draining, or that trainers are waiting for."""
         self._draining = self._session.draining_nodes()
@@ -166,21 +171,25 @@ class Pool:
     async def _live(self, member: Member) -> None:
         await asyncio.sleep(min(self.failed_starts * TICK_S, FROZEN_S))
         self._session.check()
-        actor = LoaderActor.options(**self._needs.options(member.avoids)).remote()
+        actor = None
         try:
+            actor = LoaderActor.options(**self._needs.options(member.avoids)).remote()
             await self._tend(member, actor)
-        except (RayError, Frozen) as fault:
-            self.failed_starts += not member.route
-            self.last_failure = str(fault)
-            logger.warning("A loader is lost, and will be replaced: %.300s", _gist(fault))
+        except Disconnected:
+            raise
         except _Unfit as unfit:
             self.failed_starts += 1
             self.refusal = unfit.error
             self._barred[unfit.node] = time.monotonic() + _BARRED_S
             if self.ready:  # or else it is about to be raised
                 logger.warning("%s\nLoaders stay off that node for now.", unfit.error)
+        except Exception as fault:  # whatever it is, the slot must not stay empty
+            self.failed_starts += not member.route
+            self.last_failure = str(fault)
+            logger.warning("A loader is lost, and will be replaced: %.300s", _gist(fault))
         finally:
-            self._session.kill(actor)
+            if actor is not None:
+                self._session.kill(actor)
         if member.number in self.members:
             self._retire(member)
             self._reconcile()
@@ -233,6 +242,10 @@ class Pool:
                     f"It cannot unpickle the pipeline: {_last_line(fault)}\nInstall what that "
                     "needs on every node, or send your own modules along with --working-dir."
                 )
+            except (RayError, Frozen):
+                feed.fatal = True
+                raise
+            feed.fatal = False
             if error:
                 raise _Unfit(status, error)
 

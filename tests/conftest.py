@@ -11,6 +11,7 @@ from support import make_dataset
 
 loopback.apply()
 os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # or each report to Ray Train takes 2 s
+os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # one process fewer for each run
 os.environ["RAY_enable_worker_prestart"] = "0"  # noqa: SIM112  (or each logical CPU gets a process)
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side, and idle threads spin
 os.environ["RAYDALI_CACHE_DIR"] = str(Path.home() / "indexes")  # that home is a temporary one

@@ -16,7 +16,7 @@ from support import eventually, has_ended, pids, refilled, take, training
 
 from raydali import Cluster
 from raydali._runtime.requests import Request
-from raydali.errors import LoaderUnavailableError
+from raydali.errors import LoaderUnavailableError, PipelineError
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def with_trap(pipe, index, spring):
     source = reader.source
 
     class Trapped:
-        fingerprint = source.fingerprint
+        fingerprint, remote = source.fingerprint, source.remote
 
         def read(self, indices, reading):
             if index in indices:
@@ -181,6 +181,35 @@ def test_a_sample_that_kills_every_loader_is_named_by_its_positions(cluster, dat
         next(shard)
     assert 3 <= len(list(tmp_path.iterdir())) <= 5
     assert shard.state_dict()["cursor"] == 4
+
+
+def test_a_pipeline_that_kills_loaders_on_arrival_is_refused_and_others_go_on(
+    cluster, dataset, expected
+):
+    class Fatal:
+        def __call__(self):
+            pass
+
+        def __reduce__(self):
+            return os._exit, (1,)
+
+    cluster.scale(1)
+    shard = cluster.serve(training(dataset)).shard()
+    with pytest.raises(PipelineError, match="die as they take up the pipeline"):
+        cluster.serve(with_trap(training(dataset), 0, Fatal()))
+    assert take(shard, 40) == expected
+
+
+def test_a_loader_is_replaced_whatever_goes_wrong_in_tending_it(cluster, monkeypatch):
+    def fail_once(pulse):
+        monkeypatch.undo()
+        raise KeyError
+
+    cluster.scale(1)
+    before = pids(cluster)
+    monkeypatch.setattr(cluster._pool, "_collect", fail_once)
+    refilled(cluster, before)
+    eventually(lambda: has_ended(before[0]))
 
 
 def test_an_error_in_code_is_raised_once_with_its_traceback(cluster, dataset, tmp_path):
