@@ -28,11 +28,14 @@ def read_files(
 ) -> NDArray[np.int64]:
     """Reads files into `room`, and returns each one's start and size there. See files.h."""
 
-def probe(files: Sequence[NDArray[np.uint8]], options: DecodeOptions) -> list[list[int]]:
+def probe(
+    files: Sequence[NDArray[np.uint8]], options: DecodeOptions, skim: bool = False
+) -> NDArray[np.int64]:
     """Each JPEG's upright height, width, channels and orientation; zeros for Pillow's files.
 
     The orientation leads from the upright image to the stored one: its bit 0 flips the rows, bit 1
-    flips the columns, and then bit 2 swaps the axes.
+    flips the columns, and then bit 2 swaps the axes. To `skim` is quicker, and may pass a damaged
+    header, which `render` then refuses.
     """
 
 def weights(axes: NDArray[np.uint8], axis: int) -> tuple[list[int], list[float]]:
@@ -42,7 +45,7 @@ def render(
     workers: Workers,
     sources: Sequence[NDArray[np.uint8]],
     axes: NDArray[np.uint8],
-    targets: Sequence[NDArray[Any]],
+    targets: NDArray[Any] | Sequence[NDArray[Any]],
     mean: NDArray[np.float32],
     scale: NDArray[np.float32],
     options: DecodeOptions,

@@ -62,6 +62,13 @@ class Samples:
         )
 
 
+def as_shapes(extents: NDArray[np.int64]) -> list[tuple[int, ...]]:
+    """Each row as a tuple. They are mostly alike, and then cost no work for each sample."""
+    if (extents == extents[0]).all():
+        return [tuple(extents[0].tolist())] * len(extents)
+    return list(map(tuple, extents.tolist()))
+
+
 class SampleError(Exception):
     """A kernel cannot handle the sample at this place in its batch. The plan says which it is."""
 

@@ -18,7 +18,7 @@ def decode(
 ) -> Samples | View:
     sources, limit = _encoded(files), context.max_pixels
     options = _native.DecodeOptions(adjust_orientation, colors == "BGR", fast_idct)
-    shapes = _jpeg_shapes(sources, options)
+    shapes = _jpeg_shapes(sources, options, skim=context.backend is context.cpu)
     _admit(shapes, limit)
     grey = shapes[:, 2] == 1 if colors == "ANY_DATA" else colors == "GRAY"
     shapes[:, 2] = np.where(grey, 1, 3)
@@ -85,10 +85,12 @@ def _encoded(files: Samples) -> list[Array]:
     return sources
 
 
-def _jpeg_shapes(sources: list[Array], options: _native.DecodeOptions) -> NDArray[np.int64]:
+def _jpeg_shapes(
+    sources: list[Array], options: _native.DecodeOptions, skim: bool = False
+) -> NDArray[np.int64]:
     """Zeros stand for a file that is no JPEG."""
     try:
-        return np.array(_native.probe(sources, options), np.int64)[:, :3]
+        return _native.probe(sources, options, skim)[:, :3]
     except _native.BadImage as bad:
         raise BadBytes(*bad.args) from None
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from raydali._graph.draws import Draws
-from raydali._graph.samples import Array, Samples
+from raydali._graph.samples import Array, Samples, as_shapes
 from raydali._kernels.batchwise import repeated, samplewise
 from raydali._kernels.registry import Argument, Context, kernel, require
 from raydali._kernels.saturate import saturate
@@ -168,12 +168,12 @@ def _generate(
     if like is None:
         extents = context.rows("shape", shape, dtype=np.int64)
         require(extents >= 0, "shape must not be negative")
-        shapes = [tuple(row) for row in extents.tolist()]
+        shapes = as_shapes(extents)
     else:
         shapes = [sample.shape for sample in like]
-    counts = [math.prod(shape) for shape in shapes]
-    table = saturate(draw(max(counts)), np.dtype(dtype))
-    if len(set(shapes)) == 1:
+    counts = {own: math.prod(own) for own in set(shapes)}
+    table = saturate(draw(max(counts.values())), np.dtype(dtype))
+    if len(counts) == 1:
         return Samples(table.reshape(len(shapes), *shapes[0]))
-    rows = zip(table, counts, shapes, strict=True)
-    return Samples([row[:count].reshape(shape) for row, count, shape in rows])
+    rows = zip(table, shapes, strict=True)
+    return Samples([row[: counts[own]].reshape(own) for row, own in rows])

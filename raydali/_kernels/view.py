@@ -83,7 +83,7 @@ class View:
         if layout != "HW" and sorted(layout) != sorted("HWC"):
             cause = f"its input has the layout {layout!r}. Name its axes H, W and C with fn.reshape"
             raise SampleError(0, cause)
-        sources = each_as_hwc(images, layout)
+        sources = list(each_as_hwc(images, layout))
         return cls.whole(sources, np.array([source.shape for source in sources]), layout=layout)
 
     @property
@@ -144,8 +144,8 @@ def as_hwc(image: Array, layout: str) -> Array:
     )
 
 
-def each_as_hwc(images: Samples, layout: str) -> list[Array]:
+def each_as_hwc(images: Samples, layout: str) -> Array | list[Array]:
     """`as_hwc` of each image, in as few calls as possible."""
     if not isinstance(images.data, Sequence):
-        return list(as_hwc(images.data, layout))
+        return as_hwc(images.data, layout)
     return list(images) if layout == "HWC" else [as_hwc(image, layout) for image in images]

@@ -53,7 +53,10 @@ Buffer drawn(Job job, const DecodeOptions& options, const RowKernels& kernels) {
 
 char exercise(Bytes file) {
   const DecodeOptions options{below(4) > 0, below(4) == 0, below(4) == 0};
-  const Shape shape = probe_jpeg(file, options);
+  const Shape skimmed = skim_jpeg(file, options), shape = probe_jpeg(file, options);
+  expect(skimmed.height == shape.height && skimmed.width == shape.width &&
+             skimmed.channels == shape.channels,
+         "skimming gives libjpeg's shape");
   if (!shape.height || int64_t{shape.height} * shape.width > kMaxPixels) return 'S';
 
   const int channels = below(4) ? 3 : 1;

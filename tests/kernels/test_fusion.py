@@ -94,6 +94,18 @@ def test_any_chain_is_the_same_fused_or_not_and_without_simd(paths, decoder, cha
         assert exactly(run(graph, paths, num_threads=3)) == fused
 
 
+@pytest.mark.parametrize("dtype", [types.FLOAT, types.FLOAT16])
+@pytest.mark.parametrize("width", [1024, 1000, 1001])
+def test_a_batch_too_large_for_the_cpus_cache_has_the_same_bytes(tmp_path, dtype, width):
+    def graph(files):
+        images = fn.resize(fn.decoders.image(files), size=[1000, width])
+        return fn.crop_mirror_normalize(images, mean=[1, 2, 3], std=7, dtype=dtype)
+
+    paths = write_files(tmp_path, [encode(picture(40, 50))])
+    ((alone,),), (many,) = run(graph, paths), run(graph, paths, batch_size=3)
+    assert [np.array_equal(image, alone) for image in many] == [True] * 3
+
+
 def test_the_training_recipe_is_one_native_call(dataset):
     def calls():
         with mock.patch.object(_native, "render", wraps=_native.render) as render:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raydali import _native
-from raydali._graph.samples import Array, BadBytes, Samples
+from raydali._graph.samples import Array, BadBytes, Samples, as_shapes
 from raydali._kernels.saturate import saturate
 from raydali._kernels.view import View, each_as_hwc
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 def render(view: View, cpu: Cpu) -> Samples:
     tone, source_type = view.tone, view.sources[0].dtype
     dtype = tone.dtype if tone else source_type
-    channels, shapes = view.channels.tolist(), list(map(tuple, view.shapes.tolist()))
-    result = Samples(cpu.buffers.batch(shapes, dtype), view.layout)
+    channels = view.channels.tolist()
+    result = Samples(cpu.buffers.batch(as_shapes(view.shapes), dtype), view.layout)
 
     targets = each_as_hwc(result, view.layout)
     if tone and tone.padding is not None:
@@ -41,7 +41,7 @@ def render(view: View, cpu: Cpu) -> Samples:
     return result
 
 
-def _render_in_parts(view: View, targets: list[Array], cpu: Cpu) -> None:
+def _render_in_parts(view: View, targets: Array | list[Array], cpu: Cpu) -> None:
     """Without the tone, and a few channels at a time: so any number of them is rounded alike."""
     step = _native.MAX_CHANNELS
     for first in range(0, view.channels.max(), step):
@@ -51,16 +51,14 @@ def _render_in_parts(view: View, targets: list[Array], cpu: Cpu) -> None:
         _render_natively(own, [targets[i][..., part] for i in having], cpu)
 
 
-def _render_natively(view: View, targets: list[Array], cpu: Cpu) -> None:
+def _render_natively(view: View, targets: Array | list[Array], cpu: Cpu) -> None:
     factors = np.zeros((2, len(targets), _native.MAX_CHANNELS), np.float32)
     if view.tone:
         for table, given in zip(factors, (view.tone.mean, view.tone.scale), strict=True):
             table[:, : None if given.shape[1] == 1 else given.shape[1]] = given
-    sources = [np.ascontiguousarray(source) for source in view.sources]
     try:
-        _native.render(
-            cpu.workers, sources, _bytes(view.axes), targets, factors[0], factors[1], view.options
-        )
+        axes, (mean, scale) = _bytes(view.axes), factors
+        _native.render(cpu.workers, view.sources, axes, targets, mean, scale, view.options)
     except _native.BadImage as bad:
         raise BadBytes(*bad.args) from None
 

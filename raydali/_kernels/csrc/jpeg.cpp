@@ -26,13 +26,13 @@ bool lacks_detail(const jpeg_decompress_struct& info) {
 }
 
 // A libjpeg decompressor whose errors, and whose warnings of lost data, become exceptions.
-class Decoder {
+class Decoder : ScanClient {
  public:
   jpeg_decompress_struct info{};
 
   explicit Decoder(Bytes file) : file_(file) {
     info.err = jpeg_std_error(&errors_);
-    info.client_data = this;
+    info.client_data = static_cast<ScanClient*>(this);
     errors_.error_exit = [](j_common_ptr info) { std::longjmp(self(info).escape_, 1); };
     errors_.emit_message = [](j_common_ptr info, int level) {
       if (level < 0 && self(info).data_is_lost()) info->err->error_exit(info);
@@ -71,7 +71,9 @@ class Decoder {
   }
 
  private:
-  static Decoder& self(j_common_ptr info) { return *static_cast<Decoder*>(info->client_data); }
+  static Decoder& self(j_common_ptr info) {
+    return static_cast<Decoder&>(*static_cast<ScanClient*>(info->client_data));
+  }
 
   // A copy that broke off may leave a file of full length that ends in zeros, and those decode.
   static void refuse_blank_end(Bytes scans) {
@@ -133,7 +135,7 @@ Shape upright_shape(const jpeg_decompress_struct& info, Orientation orientation)
 }
 
 // Decodes `rows` and `columns` of the image as it is stored.
-Pixels read_region(Decoder& decoder, Span rows, Span columns) {
+Pixels read_region(Decoder& decoder, Span rows, Span columns, const Progress& progress) {
   thread_local Scratch scratch;
   jpeg_decompress_struct& info = decoder.info;
 
@@ -157,6 +159,7 @@ Pixels read_region(Decoder& decoder, Span rows, Span columns) {
   // cache just before they are read. So every row starts at an odd address.
   const size_t stride = (size_t{width} * channels + 1) & ~size_t{1};
   uint8_t* const top = scratch.get(stride * (rows.size() + 1) + 1) + 1;
+  const Pixels region{top + (columns.begin - left) * channels, ptrdiff_t(stride), channels};
   decoder.guarded([&] {
     jpeg_skip_scanlines(&info, rows.begin);
     while (int(info.output_scanline) < rows.end) {
@@ -164,14 +167,15 @@ Pixels read_region(Decoder& decoder, Span rows, Span columns) {
       const int done = info.output_scanline - rows.begin;
       const int count = std::min(rows.size() - done, 2 * DCTSIZE);
       for (int i = 0; i < count; i++) lines[i] = top + (done + i) * stride;
-      jpeg_read_scanlines(&info, lines, count);
+      const int more = jpeg_read_scanlines(&info, lines, count);
+      if (progress) progress(region, done + more);
     }
     // Into a spare row. Skipping again would be quicker, but with some samplings it never returns.
     JSAMPROW spare = top + rows.size() * stride;
     if (read_to_end && !jpeg_has_multiple_scans(&info))  // several scans have been read already
       while (info.output_scanline < info.output_height) jpeg_read_scanlines(&info, &spare, 1);
   });
-  return {top + (columns.begin - left) * channels, ptrdiff_t(stride), channels};
+  return region;
 }
 
 // Turns CMYK pixels, in place, into those of 1 or 3 `channels`. Adobe's files hold the light that
@@ -201,8 +205,37 @@ Shape probe_jpeg(Bytes file, const DecodeOptions& options) {
   return upright_shape(decoder.info, decoder.read_header(options));
 }
 
-Pixels decode_jpeg(Bytes file, const DecodeOptions& options, int channels, Span rows,
-                   Span columns) {
+Shape skim_jpeg(Bytes file, const DecodeOptions& options) {
+  constexpr uint8_t kBaseline = 0xC0, kProgressive = 0xC2, kHuffman = 0xC4, kScan = 0xDA;
+  constexpr uint8_t kQuantisers = 0xDB, kRestarts = 0xDD;
+  const auto number = [&](size_t at) { return file.data[at] << 8 | file.data[at + 1]; };
+  Shape shape;
+  // Only a chain of whole, usual segments is followed. All else is for libjpeg to judge.
+  for (size_t at = 2; at + 4 <= file.size && number(0) == 0xFFD8 && file.data[at] == 0xFF;) {
+    const uint8_t marker = file.data[at + 1];
+    const size_t body = at + 4, end = at + 2 + number(at + 2);
+    if (end < body || end > file.size) break;
+    if (marker == kScan && shape.height && shape.width && shape.channels % 2 &&
+        shape.channels < 4) {
+      if (shape.orientation.transpose) std::swap(shape.height, shape.width);
+      return shape;
+    }
+    if (marker >= kBaseline && marker <= kProgressive && end >= body + 6) {
+      shape = {number(body + 1), number(body + 3), file.data[body + 5], shape.orientation};
+    } else if (marker == JPEG_APP0 + 1) {
+      if (options.adjust_orientation && shape.orientation.upright())
+        shape.orientation = read_orientation({file.data + body, end - body});
+    } else if (marker != kHuffman && marker != kQuantisers && marker != kRestarts &&
+               marker != JPEG_COM && marker >> 4 != JPEG_APP0 >> 4) {
+      break;
+    }
+    at = end;
+  }
+  return probe_jpeg(file, options);
+}
+
+Pixels decode_jpeg(Bytes file, const DecodeOptions& options, int channels, Span rows, Span columns,
+                   const Progress& progress) {
   thread_local Scratch scratch;
   Decoder decoder(file);
   const Orientation orientation = decoder.read_header(options);
@@ -215,12 +248,12 @@ Pixels decode_jpeg(Bytes file, const DecodeOptions& options, int channels, Span 
                                  : options.bgr   ? JCS_EXT_BGR
                                                  : JCS_RGB;
   decoder.info.dct_method = options.fast_idct ? JDCT_IFAST : JDCT_ISLOW;
+  if (orientation.upright() && !inks) return read_region(decoder, rows, columns, progress);
 
   Span stored_rows = orientation.flip_rows ? mirrored(rows, shape.height) : rows;
   Span stored_columns = orientation.flip_columns ? mirrored(columns, shape.width) : columns;
   if (orientation.transpose) std::swap(stored_rows, stored_columns);
-
-  Pixels stored = read_region(decoder, stored_rows, stored_columns);
+  Pixels stored = read_region(decoder, stored_rows, stored_columns, {});
   if (inks)
     stored = without_inks(stored, stored_rows.size(), stored_columns.size(),
                           decoder.info.saw_Adobe_marker, channels, options.bgr);

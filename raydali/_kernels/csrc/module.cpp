@@ -1,12 +1,11 @@
 // The Python bindings. Each call handles a batch with the GIL released. See _native.pyi.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <array>
 #include <cstring>
 
 #include "bindings.h"
@@ -23,10 +22,14 @@ namespace {
 
 using ByteArray = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using RoomArray = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using SourceArray = nb::ndarray<const uint8_t, nb::device::cpu>;
-using TargetArray = nb::ndarray<nb::ndim<3>, nb::device::cpu>;
+using SourceArray = nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>;
+using TargetArray = nb::ndarray<nb::device::cpu>;
+// Taking an array from Python costs as much as drawing a thousand pixels, so a batch may be one.
+using Targets = std::variant<TargetArray, std::vector<TargetArray>>;
 using FactorArray = nb::ndarray<const float, nb::shape<-1, kMaxChannels>, nb::c_contig>;
 using Table = nb::ndarray<nb::numpy, int64_t, nb::ndim<2>>;
+
+constexpr size_t kUncachedBytes = size_t{16} << 20;  // a batch that would sweep the CPU's cache
 
 Table new_table(size_t rows, size_t columns) {
   auto* const values = new int64_t[rows * columns];
@@ -55,49 +58,61 @@ Axis axis_at(const ByteArray& axes, size_t i) {
   return axis;
 }
 
-Target target_of(const TargetArray& array, const float* mean, const float* scale) {
+// Where a sample of this size goes. Its factors are yet to be set.
+Target target_of(const Targets& targets, size_t sample, const Axis& rows, const Axis& columns) {
+  const auto* const stack = std::get_if<TargetArray>(&targets);
+  const TargetArray& array = stack ? *stack : std::get<1>(targets).at(sample);
+  const size_t first = stack ? 1 : 0;  // the axis of the rows
+  require(array.ndim() == first + 3 && (!stack || sample < array.shape(0)), "a target is missing");
+  require(int64_t(array.shape(first)) == rows.length &&
+              int64_t(array.shape(first + 1)) == columns.length,
+          "the target has another size");
   const nb::dlpack::dtype half{uint8_t(nb::dlpack::dtype_code::Float), 16, 1};
   const Type type = array.dtype() == nb::dtype<float>() ? Type::kFloat32
                     : array.dtype() == half             ? Type::kFloat16
                                                         : Type::kUint8;
   require(type != Type::kUint8 || array.dtype() == nb::dtype<uint8_t>(), "unknown target type");
-  const auto channels = int(array.shape(2));
+  const auto channels = int(array.shape(first + 2));
   require(channels >= 1 && channels <= kMaxChannels, "a target has 1 to 4 channels");
-  return {array.data(),    type, channels, array.stride(0), array.stride(1),
-          array.stride(2), mean, scale};
+  const ptrdiff_t offset = stack ? sample * array.stride(0) * array.itemsize() : 0;
+  Target target{static_cast<char*>(array.data()) + offset,
+                type,
+                channels,
+                array.stride(first),
+                array.stride(first + 1),
+                array.stride(first + 2),
+                nullptr,
+                nullptr};
+  target.streams = array.nbytes() >= kUncachedBytes;
+  return target;
 }
 
 // Everything that `render` trusts is checked here, so no mistake in Python can reach bad memory.
 Job job_of(const SourceArray& source, Axis rows, Axis columns, Target target) {
+  const int channels = target.channels;
   if (source.ndim() == 1) {
-    require(source.stride(0) == 1, "a JPEG must be contiguous");
-    require(target.channels == 1 || target.channels == 3, "a JPEG has 1 or 3 channels");
+    require(channels == 1 || channels == 3, "a JPEG has 1 or 3 channels");
     return {Bytes{source.data(), source.size()}, rows, columns, target};
   }
-  const int channels = target.channels;
   require(source.ndim() == 3 && int(source.shape(2)) == channels, "the channels differ");
-  require((channels == 1 || source.stride(2) == 1) &&
-              (source.shape(1) == 1 || source.stride(1) == channels),
-          "a row must be contiguous");
   require(rows.low + rows.extent <= int64_t(source.shape(0)) &&
               columns.low + columns.extent <= int64_t(source.shape(1)),
           "the window lies outside the image");
-  return {Pixels{source.data(), source.stride(0), channels}, rows, columns, target};
+  const auto stride = ptrdiff_t(source.shape(1)) * channels;
+  return {Pixels{source.data(), stride, channels}, rows, columns, target};
 }
 
 void render_batch(Workers& workers, const std::vector<SourceArray>& sources, const ByteArray& axes,
-                  const std::vector<TargetArray>& targets, const FactorArray& mean,
-                  const FactorArray& scale, const DecodeOptions& options, bool portable) {
+                  const Targets& targets, const FactorArray& mean, const FactorArray& scale,
+                  const DecodeOptions& options, bool portable) {
   const size_t count = sources.size();
-  require(targets.size() == count && mean.shape(0) == count && scale.shape(0) == count,
-          "the batches differ in length");
+  require(mean.shape(0) == count && scale.shape(0) == count, "the batches differ in length");
   std::vector<Job> jobs;
+  jobs.reserve(count);
   for (size_t i = 0; i < count; i++) {
     const Axis rows = axis_at(axes, 2 * i), columns = axis_at(axes, 2 * i + 1);
-    require(int64_t(targets[i].shape(0)) == rows.length &&
-                int64_t(targets[i].shape(1)) == columns.length,
-            "the target has another size");
-    const Target target = target_of(targets[i], &mean(i, 0), &scale(i, 0));
+    Target target = target_of(targets, i, rows, columns);
+    target.mean = &mean(i, 0), target.scale = &scale(i, 0);
     jobs.push_back(job_of(sources[i], rows, columns, target));
   }
   const RowKernels& kernels = portable ? kPortable : fastest_kernels();
@@ -105,16 +120,16 @@ void render_batch(Workers& workers, const std::vector<SourceArray>& sources, con
   workers.run(count, [&](size_t i) { blame(i, [&] { render(jobs[i], options, kernels); }); });
 }
 
-std::vector<std::array<int, 4>> probe_batch(const std::vector<ByteArray>& files,
-                                            const DecodeOptions& options) {
-  std::vector<std::array<int, 4>> shapes;
+Table probe_batch(const std::vector<ByteArray>& files, const DecodeOptions& options, bool skim) {
+  Table shapes = new_table(files.size(), 4);
   nb::gil_scoped_release released;
   for (size_t i = 0; i < files.size(); i++) {
     blame(i, [&] {
-      const Shape shape = probe_jpeg({files[i].data(), files[i].size()}, options);
+      const Shape shape =
+          (skim ? skim_jpeg : probe_jpeg)({files[i].data(), files[i].size()}, options);
       const auto [flip_rows, flip_columns, transpose] = shape.orientation;
-      shapes.push_back({shape.height, shape.width, shape.channels,
-                        flip_rows | flip_columns << 1 | transpose << 2});
+      shapes(i, 0) = shape.height, shapes(i, 1) = shape.width, shapes(i, 2) = shape.channels;
+      shapes(i, 3) = flip_rows | flip_columns << 1 | transpose << 2;
     });
   }
   return shapes;
@@ -169,7 +184,7 @@ NB_MODULE(_native, module) {
       .def_ro("adjust_orientation", &DecodeOptions::adjust_orientation)
       .def_ro("bgr", &DecodeOptions::bgr);
   module.def("read_files", read_files, "workers"_a, "paths"_a, "room"_a.noconvert());
-  module.def("probe", probe_batch, "files"_a, "options"_a);
+  module.def("probe", probe_batch, "files"_a, "options"_a, "skim"_a = false);
   module.def("weights", weights_of, "axes"_a, "axis"_a);
   module.def("render", render_batch, "workers"_a, "sources"_a, "axes"_a, "targets"_a.noconvert(),
              "mean"_a, "scale"_a, "options"_a, "portable"_a = false);

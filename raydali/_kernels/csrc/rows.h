@@ -15,6 +15,7 @@ struct Target {
   int channels;
   ptrdiff_t row_stride, pixel_stride, channel_stride;  // in elements
   const float *mean, *scale;
+  bool streams = false;  // may be written past the cache, which spares reading it in first
 };
 
 // Between the two passes a value has 6 fractional bits, which leaves room for a filter's overshoot.

@@ -111,11 +111,14 @@ AVX2 void mix_columns(const int16_t* mixed, const Taps& columns, int channels, u
   kByChannels[channels - 1](mixed, columns, out);
 }
 
-AVX2 void put(float* to, __m256 values) { _mm256_storeu_ps(to, values); }
+AVX2 void put(float* to, __m256 values, bool streams = false) {
+  streams ? _mm256_stream_ps(to, values) : _mm256_storeu_ps(to, values);
+}
 
-AVX2 void put(uint16_t* to, __m256 values) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
-                   _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+AVX2 void put(uint16_t* to, __m256 values, bool streams = false) {
+  const __m128i halves = _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
+  auto* const place = reinterpret_cast<__m128i*>(to);
+  streams ? _mm_stream_si128(place, halves) : _mm_storeu_si128(place, halves);
 }
 
 AVX2 __m256 normalised(__m256i values, __m256 mean, __m256 scale) {
@@ -135,9 +138,13 @@ AVX2 int store_rgb(const uint8_t* row, Span columns, const Target& target, int y
       const __m256i channel = _mm256_add_epi8(load(kRed.bytes), _mm256_set1_epi8(char(c)));
       const __m256 mean = _mm256_set1_ps(target.mean[c]), scale = _mm256_set1_ps(target.scale[c]);
       Value* const plane = out + c * target.channel_stride;
+      // Only whole cache lines, since the CPU would read the others in after all.
+      const bool streams =
+          target.streams &&
+          (uintptr_t(plane + columns.begin) | uintptr_t(plane + columns.end)) % 64 == 0;
       for (int x = columns.begin; x < end; x += 8) {
         const __m256i pixels = load_lanes(row + 3 * x, row + 3 * x + 8);
-        put(plane + x, normalised(_mm256_shuffle_epi8(pixels, channel), mean, scale));
+        put(plane + x, normalised(_mm256_shuffle_epi8(pixels, channel), mean, scale), streams);
       }
     }
     return end;

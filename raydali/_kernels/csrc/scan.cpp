@@ -20,6 +20,14 @@ namespace {
 constexpr size_t kPadding = D_MAX_BLOCKS_IN_MCU * DCTSIZE2 * 4 + 16;
 constexpr size_t kLongScan = 4096;  // bytes
 
+bool is_one_baseline_scan(jpeg_decompress_struct& info) {
+  // Lossless JPEGs, which newer versions of libjpeg-turbo read, have no blocks of 64.
+  return !jpeg_has_multiple_scans(&info) && !info.arith_code && info.Ss == 0 &&
+         info.Se == DCTSIZE2 - 1;
+}
+
+}  // namespace
+
 class Scan {
  public:
   bool open(jpeg_decompress_struct& info, Span columns) {
@@ -132,19 +140,6 @@ class Scan {
   size_t mcus_, interval_, interval_end_, asked_, reached_;  // all in MCUs
 };
 
-Scan& this_threads_scan() {
-  thread_local const auto scan = std::make_unique<Scan>();
-  return *scan;
-}
-
-bool is_one_baseline_scan(jpeg_decompress_struct& info) {
-  // Lossless JPEGs, which newer versions of libjpeg-turbo read, have no blocks of 64.
-  return !jpeg_has_multiple_scans(&info) && !info.arith_code && info.Ss == 0 &&
-         info.Se == DCTSIZE2 - 1;
-}
-
-}  // namespace
-
 void start_decompress(jpeg_decompress_struct& info) {
   if (!is_one_baseline_scan(info)) return void(jpeg_start_decompress(&info));
   JHUFF_TBL empty{}, *own[2][NUM_HUFF_TBLS];
@@ -160,12 +155,14 @@ void start_decompress(jpeg_decompress_struct& info) {
 
 bool take_over_scan(jpeg_decompress_struct& info, Span columns) {
   if (!is_one_baseline_scan(info)) return false;
-  if (!this_threads_scan().open(info, columns)) {
+  thread_local const auto scan = std::make_unique<Scan>();
+  static_cast<ScanClient*>(info.client_data)->scan = scan.get();
+  if (!scan->open(info, columns)) {
     info.entropy->start_pass(&info);  // now with the true tables
     return false;
   }
   info.entropy->decode_mcu = [](j_decompress_ptr info, JBLOCKROW* blocks) -> boolean {
-    this_threads_scan().read_mcu(*info, blocks);
+    static_cast<ScanClient*>(info->client_data)->scan->read_mcu(*info, blocks);
     return TRUE;
   };
   return true;

@@ -6,6 +6,13 @@
 
 namespace raydali {
 
+class Scan;
+
+// What a decompressor's `client_data` must point to.
+struct ScanClient {
+  Scan* scan = nullptr;
+};
+
 // jpeg_start_decompress, but libjpeg is shown empty Huffman tables: preparing the true ones would
 // be a seventh of a small image's time. So `take_over_scan` must follow.
 void start_decompress(jpeg_decompress_struct& info);

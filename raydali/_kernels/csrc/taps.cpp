@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <cmath>
+#include <cstring>
 #include <stdexcept>
 
 namespace raydali {
@@ -86,6 +87,8 @@ void Weights::compute(const Axis& axis, Direction direction) {
 }
 
 void Taps::compute(const Axis& axis, Direction direction) {
+  if (axis_ && direction == direction_ && std::memcmp(&axis, &*axis_, sizeof axis) == 0) return;
+  axis_.reset();
   exact_.compute(axis, direction);
   const int count = exact_.count;
   length = int(axis.length);
@@ -126,6 +129,7 @@ void Taps::compute(const Axis& axis, Direction direction) {
     first[i] -= source.begin;
     copies = copies && first[i] == i;
   }
+  axis_ = axis, direction_ = direction;
 }
 
 }  // namespace raydali

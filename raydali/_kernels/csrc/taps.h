@@ -1,6 +1,7 @@
 // Which source pixels each output pixel mixes along one axis, and with what weights.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "image.h"
@@ -57,6 +58,8 @@ class Taps {
     return (size_t(i / kGroup) * pairs + k) * kGroup + i % kGroup;
   }
 
+  std::optional<Axis> axis_;  // that they were last computed for; images of one size often share it
+  Direction direction_{};
   Weights exact_;
   std::vector<int16_t> rounded_;
   std::vector<Pair> weights_;

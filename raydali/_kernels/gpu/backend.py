@@ -150,7 +150,7 @@ class Gpu:
         on_gpu = np.zeros_like(encoded)
         if encoded.any():
             files = [np.ascontiguousarray(file) for file in _where(encoded, sources)]
-            probed = np.array(_native.probe(files, view.options))
+            probed = _native.probe(files, view.options)
             shapes = np.column_stack([probed[:, :2], view.channels[encoded]])
             located[encoded], done = self._decode(files, shapes, probed[:, 3], view.options.bgr)
             on_gpu[encoded] = done

@@ -4,8 +4,6 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from raydali import _native
 from raydali._graph.samples import Array
 from raydali._kernels.gpu.backend import Gpu
@@ -45,6 +43,6 @@ def rate(gpu: Gpu, batches: Sequence[Sequence[Array]], threads: int, seconds: fl
 
 
 def _tasks(gpu: Gpu, files: Sequence[Array]) -> Array:
-    shapes = np.array(_native.probe(files, _native.DecodeOptions(adjust_orientation=False)))[:, :3]
+    shapes = _native.probe(files, _native.DecodeOptions(adjust_orientation=False))[:, :3]
     shapes[:, 2] = 3
     return tasks_for(files, shapes, gpu.device)
