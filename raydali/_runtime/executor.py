@@ -10,6 +10,7 @@ from raydali._runtime.requests import Request, Result
 
 # While one batch is in the native kernels, another can be in Python, so the workers never wait.
 OVERLAP = 2
+_SMALL_BYTES = 1 << 23  # such a batch is in Python for so much of its time that two often both are
 
 
 def overlap_of(plan: Plan) -> int:
@@ -40,13 +41,16 @@ class LocalExecutor:
         self._plan = plan
         self._equipment = equipment
         self.capacity = overlap_of(plan)
-        self._batches = ThreadPoolExecutor(self.capacity, "raydali-batch")
+        self._most = self.capacity if equipment.gpu else 2 * OVERLAP
+        self._batches = ThreadPoolExecutor(self._most, "raydali-batch")
 
     def submit(self, request: Request) -> Future[Result]:
         return self._batches.submit(self._plan.run, request, self._equipment)
 
     def wait(self, future: Future[Result]) -> Result:
-        return future.result()
+        result = future.result()
+        self.capacity = self._most if result.nbytes <= _SMALL_BYTES else overlap_of(self._plan)
+        return result
 
     def note(self, state: Checkpoint, *, jumped: bool) -> None:
         """Nobody collects the state of a shard that runs here."""
