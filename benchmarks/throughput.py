@@ -33,6 +33,18 @@ CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "Training, 4 MP": ("large", {}, TRAINING),
     "Validation, 4 MP": ("large", {"training": False}, VALIDATION),
     "32 x 32": ("small", {"side": 32, "batch": 512}, ["raydali", *PEERS]),
+    "Training, batches of 256": ("given", {"batch": 256}, ["raydali", "raydali, loaders", "DALI"]),
+}
+# For each recipe, at either size: a contender, whom it is held against, and the least ratio.
+TARGETS = {
+    "Training": [
+        ("raydali", "DALI", 2.5),
+        ("raydali", BARE, 0.85),
+        ("raydali, loaders", "raydali", 0.9),
+        ("raydali, cached", "DALI", 8),
+    ],
+    "Validation": [("raydali, cached", "DALI", 20)],
+    "32 x 32": [("raydali", "DALI", 2)],
 }
 
 
@@ -93,6 +105,11 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
         start = "" if name == BARE else f"{statistics.median(starts[case, name]):.2f} s"
         ratio = median / medians[case, "DALI"]
         print(f"| {case} | {name} | {median:,.0f} | {spread} | {ratio:.2f} | {start} |")
+    print("\n| Case | | Against | Ratio | Target |\n|---|---|---|--:|--:|")
+    for case in cases:
+        for name, other, least in TARGETS.get(case.removesuffix(", 4 MP"), ()):
+            ratio = medians[case, name] / medians[case, other]
+            print(f"| {case} | {name} | {other} | {ratio:.2f} | {least} |")
     if options.chart:
         first = {name: median for (case, name), median in medians.items() if case == runs[0][0]}
         options.chart.write_text(
