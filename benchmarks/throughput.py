@@ -36,7 +36,7 @@ CASES: dict[str, tuple[str, dict[str, Any], list[str]]] = {
     "Training, batches of 256": ("given", {"batch": 256}, ["raydali", "raydali, loaders", "DALI"]),
 }
 # For each recipe, at either size: a contender, whom it is held against, and the least ratio.
-TARGETS = {
+TARGETS: dict[str, list[tuple[str, str, float]]] = {
     "Training": [
         ("raydali", "DALI", 2.5),
         ("raydali", BARE, 0.85),
