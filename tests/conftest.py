@@ -1,13 +1,17 @@
 """Fixtures for all tests, and the settings that keep them repeatable and off the network."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import loopback
 import pytest
 from hypothesis import HealthCheck, settings
 from s3 import s3, s3_server  # noqa: F401
 from support import make_dataset
+
+from raydali._runtime import executor
 
 loopback.apply()
 os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"  # or each report to Ray Train takes 2 s
@@ -24,6 +28,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Ends a test's prefetching with it, or its batches would meet the next test's mocks."""
+    pools = []
+
+    def noted(*arguments):
+        pools.append(ThreadPoolExecutor(*arguments))
+        return pools[-1]
+
+    try:
+        with mock.patch.object(executor, "ThreadPoolExecutor", noted):
+            return (yield)
+    finally:
+        for pool in pools:
+            pool.shutdown(cancel_futures=True)
 
 
 @pytest.fixture(scope="session")

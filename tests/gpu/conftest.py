@@ -1,36 +1,19 @@
 """A double of a GPU, and the real one where there is one."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 
 from raydali import _gpu_trials
 from raydali._kernels.gpu import GpuUnavailable, open_gpu, stack
-from raydali._runtime import executor
 
 
 @pytest.fixture
-def stop_prefetching(monkeypatch):
-    """A batch that outlived its test would go on with the next test's kind of GPU."""
-    pools = []
-
-    def noted(*arguments, **options):
-        pools.append(ThreadPoolExecutor(*arguments, **options))
-        return pools[-1]
-
-    monkeypatch.setattr(executor, "ThreadPoolExecutor", noted)
-    return lambda: [pool.shutdown(cancel_futures=True) for pool in pools]
-
-
-@pytest.fixture
-def double(monkeypatch, stop_prefetching):
+def double(monkeypatch):
     pytest.importorskip("cupy", reason="the double is built on CuPy: install raydali[cu13]")
     from gpu_double import Machine
 
     machine = Machine()
     machine.install(monkeypatch)
     yield machine
-    stop_prefetching()
     assert machine.faults == []
 
 
@@ -42,13 +25,11 @@ def gpu(request):
 
 
 @pytest.fixture
-def real(stop_prefetching):
+def real():
     try:
         stack.driver()  # all else that is missing on a machine with a GPU is a failure
     except GpuUnavailable as reason:
         pytest.skip(f"it needs a GPU. {reason}")
-    yield
-    stop_prefetching()
 
 
 @pytest.fixture(scope="session")
