@@ -8,7 +8,6 @@ import importlib
 import itertools
 import os
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from dataset import listing
+from isolated import measured, report
 from tqdm import tqdm
 
 from raydali._recipes import MEAN, STD
@@ -79,10 +79,7 @@ def compare(folder: Path, seconds: float, rounds: int) -> None:
     runs: dict[str, list[list[float]]] = {name: [] for name in CONTENDERS}
     for name in tqdm([*CONTENDERS] * rounds, unit="run", disable=None):
         command = [sys.executable, __file__, str(folder), f"--seconds={seconds}", f"--only={name}"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{name} failed:\n{done.stderr}")
-        runs[name].append([float(word) for word in done.stdout.rpartition("rate:")[2].split()[:2]])
+        runs[name].append(measured(name, command))
 
     medians = {name: statistics.median(rate for rate, _ in own) for name, own in runs.items()}
     best = max(median for name, median in medians.items() if name != "raydali")
@@ -102,6 +99,6 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=CONTENDERS, help="one run of one contender")
     options = parser.parse_args()
     if options.only:
-        print("rate:", *measure(options.only, options.folder, options.seconds))
+        report(*measure(options.only, options.folder, options.seconds))
     else:
         compare(options.folder, options.seconds, options.rounds)

@@ -6,7 +6,6 @@ import itertools
 import json
 import math
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isolated import measured, report
 
 LIBRARIES = {"raydali": "raydali", "DALI, CPU": "nvidia.dali"}
 BATCH = 64
@@ -128,10 +128,7 @@ def compare(folder: Path, seconds: float, threads: int, rounds: int) -> None:
     for name in [*LIBRARIES] * rounds:
         options = [f"--seconds={seconds}", f"--threads={threads}", f"--only={name}"]
         command = [sys.executable, __file__, str(folder), *options]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{name} failed:\n{done.stderr}")
-        rates[name].append(float(done.stdout.rpartition("rate:")[2].split()[0]))
+        rates[name].append(measured(name, command)[0])
 
     medians = {name: statistics.median(runs) for name, runs in rates.items()}
     print(f"{threads} threads, medians of {rounds} runs of {seconds:g} s\n")
@@ -150,6 +147,6 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=LIBRARIES, help="one run of one contender")
     given = parser.parse_args()
     if given.only:
-        print("rate:", measure(given.only, given.folder, given.seconds, given.threads))
+        report(measure(given.only, given.folder, given.seconds, given.threads))
     else:
         compare(given.folder, given.seconds, given.threads, given.rounds)

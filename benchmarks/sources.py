@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 import statistics
-import subprocess
 import sys
 import tarfile
 import tempfile
@@ -17,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from dataset import listing
+from isolated import measured, report
 
 import raydali
 from raydali import fn, types
@@ -107,10 +107,7 @@ def compare(paths: dict[str, str], options: argparse.Namespace, cores: list[int]
     for name, path in [*paths.items()] * options.rounds:
         command = [sys.executable, __file__, path, f"--seconds={options.seconds}", f"--only={name}"]
         command = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{name} failed:\n{done.stderr}")
-        rates[name].append(float(done.stdout.rpartition("rate:")[2].split()[0]))
+        rates[name].append(measured(name, command)[0])
     medians = {name: statistics.median(runs) for name, runs in rates.items()}
     print(f"\n{len(cores)} cores, medians of {options.rounds} runs of {options.seconds:g} s\n")
     print("| | Images/s | Range | Ratio | To |\n|---|--:|--:|--:|---|")
@@ -224,7 +221,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", help="one run of one contender, on its own files")
     options = parser.parse_args()
     if options.only:
-        print("rate:", measure(options.only, options.folder, options.seconds))
+        report(measure(options.only, options.folder, options.seconds))
         sys.exit()
     with tempfile.TemporaryDirectory() as temporary:
         work = options.work or Path(temporary)

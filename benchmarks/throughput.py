@@ -1,10 +1,8 @@
 """Images per second of each contender: interleaved runs, each in a process of its own."""
 
 import argparse
-import json
 import math
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +14,7 @@ import torch
 from chart import bars
 from contenders import CONTENDERS, CORES, Batches, Job
 from dataset import listing, scaled
+from isolated import measured, report
 from tqdm import tqdm
 
 EPOCH = 20_000  # a small dataset is repeated, so that no contender pays for short epochs
@@ -90,10 +89,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
     for case, name in tqdm(runs * options.rounds, unit="run", disable=None):
         own = [f"--seconds={options.seconds}", f"--case={case}", f"--only={name}"]
         command = [sys.executable, __file__, str(folders[cases[case][0]]), *own]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{name} failed:\n{done.stderr}")
-        speed, start = json.loads(done.stdout.rpartition("result:")[2].splitlines()[0])
+        speed, start = measured(name, command)
         rates[case, name].append(speed)
         starts[case, name].append(start)
 
@@ -102,9 +98,9 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
     print("| Case | | Images/s | Range | Times DALI | First batch |\n|---|---|--:|--:|--:|--:|")
     for (case, name), median in medians.items():
         spread = f"{min(rates[case, name]):,.0f} to {max(rates[case, name]):,.0f}"
-        start = "" if name == BARE else f"{statistics.median(starts[case, name]):.2f} s"
+        began = "" if name == BARE else f"{statistics.median(starts[case, name]):.2f} s"
         ratio = median / medians[case, "DALI"]
-        print(f"| {case} | {name} | {median:,.0f} | {spread} | {ratio:.2f} | {start} |")
+        print(f"| {case} | {name} | {median:,.0f} | {spread} | {ratio:.2f} | {began} |")
     print("\n| Case | | Against | Ratio | Target |\n|---|---|---|--:|--:|")
     for case in cases:
         for name, other, least in TARGETS.get(case.removesuffix(", 4 MP"), ()):
@@ -133,7 +129,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.only:
         case = (options.case or ["Training"])[0]
-        print("result:", json.dumps(measure(case, options.only, options.folder, options.seconds)))
+        report(*measure(case, options.only, options.folder, options.seconds))
     else:
         with tempfile.TemporaryDirectory() as scratch:
             compare(options, Path(scratch))
