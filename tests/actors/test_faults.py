@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import ray
@@ -200,16 +201,11 @@ def test_a_pipeline_that_kills_loaders_on_arrival_is_refused_and_others_go_on(
     assert take(shard, 40) == expected
 
 
-def test_a_loader_is_replaced_whatever_goes_wrong_in_tending_it(cluster, monkeypatch):
-    def fail_once(pulse):
-        monkeypatch.undo()
-        raise KeyError
-
-    cluster.scale(1)
+def test_a_loader_is_replaced_whatever_goes_wrong_in_tending_it(cluster):
     before = pids(cluster)
-    monkeypatch.setattr(cluster._pool, "_collect", fail_once)
+    with mock.patch.object(cluster._pool, "_collect", side_effect=KeyError):
+        eventually(lambda: all(map(has_ended, before)))
     refilled(cluster, before)
-    eventually(lambda: has_ended(before[0]))
 
 
 def test_an_error_in_code_is_raised_once_with_its_traceback(cluster, dataset, tmp_path):
